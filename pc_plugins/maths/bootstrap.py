@@ -1,0 +1,45 @@
+"""A paired, class-stratified bootstrap of H."""
+
+import torch
+from torch import Tensor
+
+from pc_plugins.maths.metrics import Grader, harmonic
+from pc_plugins.maths.protocols import Trial
+from pc_plugins.maths.shortlist import BLOCK
+
+REPLICATES = 1000
+
+
+def replicates(grader: Grader, trials: list[Trial], seed: int) -> Tensor:
+    """H of each trial on the same resampled rows: replicates x trials."""
+    generator = torch.Generator().manual_seed(seed)
+    hits = torch.stack([trial.graded.predictions() == grader.labels for trial in trials], 1) * grader.weights[:, None]
+    earned = torch.cat([hits * ~grader.of_seen[:, None], hits * grader.of_seen[:, None]], 1).cpu()
+
+    # A class of one row has no variance of its own, so each group's such classes form one stratum.
+    stratum = torch.where(grader.counts[grader.labels] > 1, grader.labels + 2, grader.of_seen).cpu()
+    stratum, order = stratum.sort(stable=True)
+    sizes = stratum.bincount()
+    size, first = sizes[stratum], (sizes.cumsum(0) - sizes)[stratum]
+    # Drawing n - 1 of a class's n rows (Rao and Wu) undoes the plain bootstrap's shrinking of the variance by (n - 1) / n.
+    earned = (earned[order] * (size / (size - 1).clamp_min(1).double())[:, None]).float()
+    drawn = (torch.arange(len(size)) > first) | (size == 1)
+    size, first = size[drawn], first[drawn]
+    totals = []
+    for batch in torch.arange(REPLICATES).split(max(1, BLOCK // len(size))):
+        rows = torch.rand(len(batch), len(size), generator=generator).mul_(size).long().add_(first)
+        totals.append(torch.nn.functional.embedding_bag(rows, earned, mode="sum"))
+    h = harmonic(*torch.cat(totals).double().chunk(2, 1))
+
+    # Resampling rows holds the corrections fixed. The spread between the folds' corrections adds what refitting does.
+    refits = torch.tensor([[grader.accuracies(p)[2] for p in trial.refits] for trial in trials], dtype=torch.float64).T
+    noise = torch.randn(REPLICATES, len(refits), generator=generator, dtype=torch.float64)
+    return h + noise @ (refits - refits.mean(0)) * REFIT_WEIGHT(len(refits))
+
+
+REFIT_WEIGHT = lambda k: ((k - 1) / k) ** 0.5
+
+
+def interval(draws: Tensor) -> tuple[float, float]:
+    """The central 95% of the draws."""
+    return float(draws.quantile(0.025)), float(draws.quantile(0.975))

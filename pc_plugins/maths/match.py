@@ -1,0 +1,72 @@
+"""`match`: prior correction repeated to its fixed point, at a tuned temperature."""
+
+from torch import Tensor
+
+from pc_plugins.errors import InputError
+from pc_plugins.maths.correction import Correction
+from pc_plugins.maths.offsets import Offset
+from pc_plugins.maths.scaling import scaling
+from pc_plugins.maths.scores import Scores
+from pc_plugins.maths.shortlist import Shortlist
+from pc_plugins.maths.targets import Target, class_mix, default_target, target_name
+
+SHARPNESS = (2.0, 4.0, 8.0, 16.0)
+"""Candidates for t, in units of one over the spread of the scores."""
+UNTUNED = 6.0
+DAMPING = 0.8
+"""For a class mix that is a guess."""
+ROUGH = 0.02
+"""The tolerance of scaling while searching."""
+
+
+class Matcher:
+    """Scales scores to one class mix, and tunes the offset that follows."""
+
+    def __init__(self, scores: Scores, target: Target | None, damping: float | None, gamma: float | None) -> None:
+        target = default_target(scores) if target is None else target
+        if damping is None:
+            damping = DAMPING if target_name(target) == "halves" else 1.0
+        if not 0 < damping <= 1:
+            raise InputError(f"damping must be above 0 and at most 1, not {damping}")
+        self.mix, self.damping, self.offset = class_mix(target, scores), damping, Offset(scores, gamma)
+        self.seen = scores.seen
+        self.settings = {"target": target_name(target), "damping": damping}
+
+    def scale(self, logits: Shortlist, start: Tensor | None = None, tolerance: float = ROUGH) -> Tensor:
+        return scaling(logits, self.mix, damping=self.damping, tolerance=tolerance, start=start)
+
+    def finish(self, logits: Shortlist, matched: Tensor) -> tuple[float, float, Tensor]:
+        """H, γ and the final bias. H weighs classes equally, so Bayes' rule divides the class mix out again."""
+        bias = matched - self.mix.log()
+        h, gamma = self.offset(logits.plus(bias).duel())
+        return h, gamma, bias - gamma * self.seen
+
+
+def standardised(scores: Scores) -> Shortlist:
+    """The scores with a spread of 1, each row's best at 0."""
+    logits = scores.shortlist
+    return logits.having((logits.values - logits.values.amax(1, keepdim=True)) / logits.scale)
+
+
+def match(
+    scores: Scores,
+    *,
+    sharpness: float | None = None,
+    gamma: float | None = None,
+    target: Target | None = None,
+    damping: float | None = None,
+) -> Correction:
+    """Prior correction repeated until the mean softmax is the class mix."""
+    matcher, unit = Matcher(scores, target, damping, gamma), standardised(scores)
+    if sharpness is None and scores.labels is not None:
+        tried, per_unit = {}, None
+        for t in SHARPNESS:
+            logits = unit.having(t * unit.values)
+            per_unit = matcher.scale(logits, None if per_unit is None else t * per_unit) / t
+            tried[t] = matcher.finish(logits, t * per_unit)[0]
+        sharpness = max(tried, key=tried.__getitem__)
+    sharpness = UNTUNED if sharpness is None else sharpness
+    logits = unit.having(sharpness * unit.values)
+    _, gamma, bias = matcher.finish(logits, matcher.scale(logits, tolerance=1e-3))
+    settings = {"sharpness": sharpness, "gamma": gamma, **matcher.settings}
+    return Correction(bias, sharpness / scores.shortlist.scale, settings=settings)

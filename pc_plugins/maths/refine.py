@@ -1,0 +1,66 @@
+"""`refine`: rows of one class lie close together in score space, even where their top score is the wrong one."""
+
+from dataclasses import replace
+
+from pc_plugins.errors import InputError
+from pc_plugins.maths.correction import Correction
+from pc_plugins.maths.discriminant import Discriminant, Linear
+from pc_plugins.maths.match import UNTUNED, Matcher, match, standardised
+from pc_plugins.maths.scores import Scores
+from pc_plugins.maths.shortlist import Shortlist
+from pc_plugins.maths.targets import Target
+
+ROUNDS = 4
+SHARPNESS = 12.0
+BLEND = 0.8
+"""The discriminant's share with plenty of rows."""
+SCARCE = 4.0
+"""Rows per class at which that share, and the sharpness beyond `match`'s, are halved."""
+STRENGTHS = (0.5, 1.0, 1.2)
+"""Candidate multiples of that share for the last round. Strength 0 is `match`."""
+
+
+def refine(
+    scores: Scores,
+    *,
+    strength: float | None = None,
+    sharpness: float | None = None,
+    gamma: float | None = None,
+    target: Target | None = None,
+    damping: float | None = None,
+) -> Correction:
+    """`match`, blended with a linear discriminant that is fitted to its own soft assignments."""
+    if strength is not None and not 0 <= strength <= 1 / BLEND:
+        raise InputError(f"strength must lie between 0 and {1 / BLEND}, not {strength}")
+    if strength == 0:
+        plain = match(scores, sharpness=sharpness, gamma=gamma, target=target, damping=damping)
+        return replace(plain, settings={"strength": 0.0, **plain.settings})
+    matcher, unit = Matcher(scores, target, damping, gamma), standardised(scores)
+    plenty = scores.rows / (scores.rows + SCARCE * scores.classes)
+    t = UNTUNED + (SHARPNESS - UNTUNED) * plenty if sharpness is None else sharpness
+
+    def blended(linear: Linear, share: float) -> Shortlist:
+        return unit.having(t * (1 - share) * unit.values + t * share / linear.logits.scale * linear.logits.values)
+
+    discriminant = Discriminant(scores)
+    logits = unit.having(UNTUNED * unit.values)
+    matched = matcher.scale(logits)
+    unrefined = matcher.finish(logits, matched)[0]
+    for _ in range(ROUNDS):
+        linear = discriminant.fit(logits.plus(matched).softmax())
+        logits = blended(linear, BLEND * plenty)
+        matched = matcher.scale(logits, matched)
+
+    # Every row's discriminant scores come from the other folds, so this H is free of the fit's optimism.
+    tried = []
+    for candidate in [strength] if strength is not None else [1.0] if scores.labels is None else STRENGTHS:
+        logits = blended(linear, candidate * BLEND * plenty)
+        tried.append((*matcher.finish(logits, matcher.scale(logits, matched)), candidate))
+    h, chosen_gamma, bias, chosen = max(tried, key=lambda trial: trial[0])
+    if strength is None and h < unrefined:
+        return refine(scores, strength=0, sharpness=sharpness, gamma=gamma, target=target, damping=damping)
+    share = chosen * BLEND * plenty
+    weight = t * share / linear.logits.scale
+    settings = {"strength": chosen, "sharpness": t, "gamma": chosen_gamma, **matcher.settings}
+    scale = t * (1 - share) / scores.shortlist.scale
+    return Correction(bias + weight * linear.bias, scale, discriminant.project, weight * linear.expand, settings)

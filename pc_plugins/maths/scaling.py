@@ -1,0 +1,37 @@
+"""Sinkhorn scaling: the per-class bias under which the mean softmax is a given class mix."""
+
+import torch
+from torch import Tensor
+
+from pc_plugins.maths.shortlist import Shortlist
+
+STEPS = 1500
+MOMENTUM = 0.8
+REACH = 15.0
+"""How far a bias may move before the softmax is taken afresh, so that single precision is enough."""
+
+
+def scaling(
+    logits: Shortlist, mix: Tensor, *, damping: float = 1.0, tolerance: float = 1e-4, start: Tensor | None = None
+) -> Tensor:
+    """Repeat prior correction until the root mean square of its next step, weighted by `mix`, is below `tolerance`.
+
+    A `damping` below 1 raises the column factors to that power at each step, which stops short of the mix.
+    """
+    bias = torch.zeros_like(mix) if start is None else start
+    base, kernel, velocity = bias, logits.plus(bias).softmax(), torch.zeros_like(mix)
+    wanted = mix.log()
+    for _ in range(STEPS):
+        if (bias - base).abs().max() > REACH:
+            base, kernel = bias, logits.plus(bias).softmax()
+        factors = (bias - base).exp()
+        mass = factors * kernel.column_means(1 / kernel.row_sums(factors))
+        step = torch.where(mass > 0, damping * (wanted - mass.log() + bias) - bias, 0)  # no mass: on no shortlist
+        step -= mix @ step
+        weighted = mix * step
+        if weighted @ step < tolerance**2:
+            break
+        # Momentum, dropped whenever it points uphill, cuts the number of steps severalfold.
+        velocity = (step + MOMENTUM * velocity if weighted @ velocity > 0 else step).clamp(-REACH, REACH)
+        bias = bias + velocity
+    return bias

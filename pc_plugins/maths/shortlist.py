@@ -1,0 +1,139 @@
+"""The scores that fitting looks at: all of them where they are few, otherwise each row's most likely classes."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pc_plugins.maths.shard import Shard
+
+BLOCK = 2**22
+"""Scores handled at a time."""
+WHOLE = 2**25
+"""Up to this many scores, all are kept."""
+KEPT = 64
+"""Beyond that, each row keeps this many classes of each group."""
+
+
+class Duel(NamedTuple):
+    """Each row's best seen and best unseen class, and by how much the seen one leads."""
+
+    margin: Tensor
+    seen: Tensor
+    unseen: Tensor
+
+    def predictions(self) -> Tensor:
+        """As `argmax` predicts: a tie goes to the lower column."""
+        seen_wins = (self.margin > 0) | ((self.margin == 0) & (self.seen < self.unseen))
+        return torch.where(seen_wins, self.seen, self.unseen)
+
+
+@dataclass(frozen=True, eq=False)
+class Shortlist:
+    values: Tensor
+    """Rows x slots. The first `split` slots hold seen classes."""
+    columns: Tensor
+    """The class in each slot: one row for all where every class is kept."""
+    split: int
+    classes: int
+    rows: int
+    """Over all ranks."""
+    shard: Shard
+
+    @classmethod
+    def whole(cls, logits: Tensor, seen: Tensor) -> "Shortlist":
+        columns = (~seen).argsort(stable=True)[None]
+        values = logits.gather(1, columns.expand(len(logits), -1))
+        return cls(values, columns, int(seen.sum()), len(seen), len(logits), Shard())
+
+    @classmethod
+    def of(cls, blocks: Callable[[], Iterable[Tensor]], rows: int, seen: Tensor, shard: Shard) -> "Shortlist":
+        if rows * len(seen) <= WHOLE or len(seen) <= 2 * KEPT:
+            parts = list(blocks())
+            return replace(cls.whole(parts[0] if len(parts) == 1 else torch.cat(parts), seen), rows=rows, shard=shard)
+        usual = shard.total(sum((block.sum(0) for block in blocks()), torch.zeros_like(seen, dtype=torch.float))) / rows
+        groups = [seen.nonzero()[:, 0], (~seen).nonzero()[:, 0]]
+        sizes = [min(KEPT, len(group)) for group in groups]
+        held = rows if shard.held is None else int(shard.held.sum())
+        values, start = usual.new_empty(held, sum(sizes)), 0
+        columns = torch.empty_like(values, dtype=torch.long)
+        for block in blocks():
+            here = slice(start, start := start + len(block))
+            kept = [group[_likely(block, group, usual, size)] for group, size in zip(groups, sizes, strict=True)]
+            columns[here] = torch.cat(kept, 1)
+            values[here] = block.gather(1, columns[here])
+        return cls(values, columns, sizes[0], len(seen), rows, shard)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.values.shape[1] == self.classes
+
+    def having(self, values: Tensor) -> "Shortlist":
+        return replace(self, values=values)
+
+    def spread(self, per_class: Tensor) -> Tensor:
+        """One value per class, laid out by slot."""
+        return per_class.take(self.columns)
+
+    def plus(self, bias: Tensor) -> "Shortlist":
+        return self.having(self.values + self.spread(bias))
+
+    def softmax(self) -> "Shortlist":
+        # The floor keeps denormal numbers, which are slow, out of what follows.
+        odds = (self.values - self.values.amax(1, keepdim=True)).clamp_min_(-45).exp_()
+        return self.having(odds.div_(odds.sum(1, keepdim=True)))
+
+    def row_sums(self, per_class: Tensor) -> Tensor:
+        """The matrix times a vector."""
+        weights = self.spread(per_class)
+        return self.values @ weights[0] if self.is_whole else weights.mul_(self.values).sum(1)
+
+    def column_means(self, per_row: Tensor | None = None) -> Tensor:
+        """The mean of each class's column, with the rows weighted if asked."""
+        weights = self.values.new_ones(len(self.values)) if per_row is None else per_row
+        terms = weights @ self.values if self.is_whole else weights[:, None] * self.values
+        sums = self.values.new_zeros(self.classes).scatter_add_(0, self.columns.flatten(), terms.flatten())
+        return self.shard.total(sums) / self.rows
+
+    def class_sums(self, features: Tensor) -> Tensor:
+        """The transposed matrix times one feature vector per row: classes x features."""
+        sums = features.new_zeros(self.classes, features.shape[1])
+        if self.is_whole:
+            return self.shard.total(sums.index_add_(0, self.columns[0], self.values.T @ features))
+        for values, columns, part in zip(*(x.split(128) for x in (self.values, self.columns, features)), strict=True):
+            sums.index_add_(0, columns.flatten(), (values[:, :, None] * part[:, None]).flatten(0, 1))
+        return self.shard.total(sums)
+
+    def products(self, features: Tensor, per_class: Tensor) -> Tensor:
+        """For each slot, its row's feature vector times its class's."""
+        if self.is_whole:
+            return features @ per_class[self.columns[0]].T
+        parts = zip(self.columns.split(128), features.split(128), strict=True)
+        return torch.cat([(torch.embedding(per_class, columns) @ part[:, :, None])[:, :, 0] for columns, part in parts])
+
+    def take(self, rows: Tensor) -> "Shortlist":
+        """Some of the rows held here, by position."""
+        return replace(self, values=self.values[rows], columns=self.columns if self.is_whole else self.columns[rows])
+
+    @cached_property
+    def scale(self) -> float:
+        """The root mean square distance of a score from its row's mean."""
+        unit = float(self.shard.total(self.values.abs().sum(dtype=torch.float64))) / self.rows or 1.0
+        variance = (self.values / unit).var(1, correction=0).sum()
+        return unit * float(self.shard.total(variance) / self.rows) ** 0.5 or 1.0
+
+    def duel(self) -> Duel:
+        columns = self.columns.expand(len(self.values), -1)
+        seen, unseen = self.values[:, : self.split].max(1), self.values[:, self.split :].max(1)
+        best = columns.gather(1, torch.stack([seen.indices, unseen.indices + self.split], 1))
+        return Duel(self.shard.gather(seen.values - unseen.values), *self.shard.gather(best).unbind(1))
+
+
+def _likely(block: Tensor, group: Tensor, usual: Tensor, size: int) -> Tensor:
+    """Positions in `group`: a quarter by score, and the rest by how far the score lies above its class's usual one."""
+    values = block.gather(1, group.expand(len(block), -1))
+    top = values.topk(max(1, size // 4), sorted=False).indices
+    return values.sub_(usual[group]).scatter_(1, top, torch.inf).topk(size, sorted=False).indices.sort().values
