@@ -1,0 +1,1 @@
+"""One declaration for each upstream repo. Only this folder knows their names."""

@@ -1,0 +1,1 @@
+"""Plugins, and the machinery that attaches them to a live model."""

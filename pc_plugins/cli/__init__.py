@@ -1,0 +1,38 @@
+"""The command line parses, calls the public API, and prints. Nothing here imports torch until a command runs."""
+
+import sys
+
+import typer
+
+from pc_plugins.cli import models, scores
+from pc_plugins.errors import Error
+
+app = typer.Typer(
+    help="Correct the seen-class bias of generalized zero-shot learning models without editing them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+_SCRIPT_ARGUMENTS = {"allow_interspersed_args": False}
+app.command()(models.demo)
+app.command(context_settings=_SCRIPT_ARGUMENTS)(models.run)
+for _command in (
+    scores.compare,
+    scores.fit,
+    scores.predict,
+    scores.report,
+    models.train,
+    models.features,
+    models.adapters,
+):
+    app.command()(_command)
+app.command(context_settings=_SCRIPT_ARGUMENTS)(models.find)
+
+
+def main(args: list[str] | None = None) -> None:
+    try:
+        app(args, prog_name="pc-plugins")
+    except Error as error:
+        print(f"pc-plugins: error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""Reading and writing: score files, corrections, spreadsheets and xlsa17 folders."""

@@ -40,6 +40,6 @@ def replicates(grader: Grader, trials: list[Trial], seed: int) -> Tensor:
 REFIT_WEIGHT = lambda k: ((k - 1) / k) ** 0.5
 
 
-def interval(draws: Tensor) -> tuple[float, float]:
+def interval(draws: Tensor) -> list[float]:
     """The central 95% of the draws."""
-    return float(draws.quantile(0.025)), float(draws.quantile(0.975))
+    return [float(draws.quantile(0.025)), float(draws.quantile(0.975))]

@@ -30,29 +30,35 @@ def check_values(values: Tensor, first_row: int = 0) -> None:
     top = values.amax(1)
     if not top.isfinite().all():
         row = int((~top.isfinite()).nonzero()[0])
-        raise InputError(f"scores hold {'NaN' if top[row].isnan() else 'infinite values'}, first in row {first_row + row}")
+        raise InputError(
+            f"scores hold {'NaN' if top[row].isnan() else 'infinite values'}, first in row {first_row + row}"
+        )
 
 
 def seen_mask(seen: Any, classes: int) -> Tensor:
     """`seen` as a mask, from a mask or from the 0-based ids of the seen classes."""
     given = torch.as_tensor(seen if hasattr(seen, "shape") else list(seen)).flatten()
-    if given.dtype == torch.bool or (len(given) == classes and ((given == 0) | (given == 1)).all()):
+    if given.dtype == torch.bool or (len(given) >= min(classes, 3) and ((given == 0) | (given == 1)).all()):
         if len(given) != classes:
             raise InputError(f"seen has {len(given)} entries, but the scores have {classes} classes")
         mask = given.bool()
     else:
         mask = torch.zeros(classes, dtype=torch.bool, device=given.device)
-        mask[_columns(given, classes, "seen class")] = True
+        mask[check_columns(given, classes, "seen class")] = True
     if mask.all() or not mask.any():
-        raise InputError(f"there is no {'unseen' if mask.all() else 'seen'} class: seen must mark some classes, not all")
+        raise InputError(
+            f"there is no {'unseen' if mask.all() else 'seen'} class: seen must mark some classes, not all"
+        )
     return mask
 
 
-def _columns(ids: Tensor, classes: int, what: str) -> Tensor:
+def check_columns(ids: Tensor, classes: int, what: str) -> Tensor:
     columns = ids.long()
     bad = (columns < 0) | (columns >= classes) | (columns != ids)
     if bad.any():
-        raise InputError(f"{what} {ids[bad][0].item():g} is out of range: expected whole numbers from 0 to {classes - 1}")
+        raise InputError(
+            f"{what} {ids[bad][0].item():g} is out of range: expected whole numbers from 0 to {classes - 1}"
+        )
     return columns
 
 
@@ -88,6 +94,7 @@ class Scores:
         shard: Shard | None = None,
         name: str = "scores",
         notes: Sequence[str] = (),
+        sha256: str | None = None,
     ) -> None:
         logits = scores if isinstance(scores, Stored) else torch.as_tensor(scores).detach()
         if len(logits.shape) != 2 or not logits.shape[1]:
@@ -106,7 +113,7 @@ class Scores:
         self.seen = seen_mask(seen, classes).to(logits.device)
         self.labels: Tensor | None = None
         if labels is not None:
-            self.labels = _columns(torch.as_tensor(labels).flatten(), classes, "label").to(logits.device)
+            self.labels = check_columns(torch.as_tensor(labels).flatten(), classes, "label").to(logits.device)
             if len(self.labels) != self.rows:
                 raise InputError(f"scores have {self.rows} rows, but there are {len(self.labels)} labels")
         self.class_names = None if class_names is None else tuple(map(str, class_names))
@@ -117,6 +124,8 @@ class Scores:
         self.name = name
         self.notes = tuple(notes)
         """How the scores were read or made, for reports."""
+        self.sha256 = sha256
+        """Of the file that they came from."""
         self._chosen: Tensor | None = None
 
     @property
@@ -145,7 +154,7 @@ class Scores:
         vars(part).pop("shortlist", None)
         mine = self.shard.mine(rows)
         part._chosen = mine if self._chosen is None else self._chosen.masked_scatter(self._chosen, mine)
-        part.rows, part.shard = int(rows.sum()), self.shard.select(rows)
+        part.rows, part.shard, part.sha256 = int(rows.sum()), self.shard.select(rows), None
         part.labels = None if self.labels is None else self.labels[rows]
         return part
 

@@ -1,0 +1,1 @@
+"""From folders of pictures to the files that GZSL code reads."""

@@ -1,0 +1,1 @@
+"""Reports: their content, the gate, and the formats they are written in."""

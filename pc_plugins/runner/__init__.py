@@ -1,0 +1,1 @@
+"""Running a repo's own scripts under a patch."""

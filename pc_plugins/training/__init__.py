@@ -1,0 +1,1 @@
+"""Training a generative GZSL model on feature vectors, with zero-shot logit adjustment."""

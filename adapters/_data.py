@@ -1,0 +1,13 @@
+"""Checking an upstream's inputs before it reaches them."""
+
+from pathlib import Path
+
+from pc_plugins.errors import InputError
+
+XLSA17 = "get xlsa17 from https://datasets.d2.mpi-inf.mpg.de/xian/xlsa17.zip, or make it with `pc-plugins features`"
+
+
+def existing(path: str | Path, advice: str) -> Path:
+    if not Path(path).exists():
+        raise InputError(f"{path} is missing: {advice}")
+    return Path(path)

@@ -1,0 +1,79 @@
+"""What CE-GZSL and TF-VAEGAN share: both descend from f-CLSWGAN, and keep its `CLASSIFIER` and its flags."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pc_plugins import Adapter, Calls, InputError, Launch
+from pc_plugins.adapters._data import XLSA17, existing
+from pc_plugins.files.xlsa import read_xlsa
+from pc_plugins.hooks.adapter import Shim
+
+
+def generative(name: str, module: str, head: str, loader: str, encoder: str, shims: Sequence[Shim]) -> Adapter:
+    """`encoder` is the classifier's attribute for the network that prepares the head's input."""
+
+    def configure(launch: Launch) -> None:
+        launch.args += _flags(launch, name)
+        launch.sites.wrap(f"{loader}:DATA_LOADER.read_matdataset", lambda *call: _read(launch, *call), optional=True)
+
+    return Adapter(
+        name,
+        head=f"{module}:{head}.forward",
+        kind="log-probabilities",
+        evaluator=f"{module}:CLASSIFIER.val_gzsl",
+        labels="evaluator.test_label",
+        accuracy="evaluator.result",
+        skip=[f"{module}:CLASSIFIER.fit_zsl", f"{module}:CLASSIFIER.val"],
+        watch={
+            "classifier": [f"{module}:CLASSIFIER.{x}" for x in ("fit", "val_gzsl")],
+            "built": f"{module}:CLASSIFIER.__init__",
+        },
+        seen="classifier.self.seenclasses",
+        counts=lambda at: at.classifier.self.train_Y.bincount(),
+        weights=lambda at: {key: getattr(at.evaluator.self, key, None) for key in ("model", encoder)},
+        features=_features,
+        retrains=True,
+        shims=shims,
+        configure=configure,
+    )
+
+
+def _features(at: Calls) -> dict[str, torch.Tensor]:
+    data = at.built.data_loader
+    return {
+        "features": at.built._train_X,
+        "labels": at.built._train_Y,
+        "test_features": torch.cat([data.test_seen_feature, data.test_unseen_feature]),
+        "test_labels": torch.cat([data.test_seen_label, data.test_unseen_label]),
+        "attributes": data.attribute,
+    }
+
+
+def _flags(launch: Launch, name: str) -> list[str]:
+    """Settings become flags, after the script's own so that they win. `data` also sets every size that follows from it."""
+    flags: dict[str, object] = {}
+    if "data" in launch.settings:
+        path = existing(launch.settings.pop("data"), XLSA17).resolve()
+        folder = read_xlsa(path, embedding := launch.settings.get("class_embedding", "att"))
+        classes, width = folder.attributes.shape
+        flags = {"dataroot": path.parent, "dataset": path.name, "class_embedding": embedding, "nclass_all": classes}
+        flags |= {"attSize": width, "resSize": folder.features.shape[1]}
+        flags |= {"nclass_seen": int(folder.seen.sum())} if name == "ce-gzsl" else {"nz": width}
+    flags |= launch.settings
+    launch.settings.clear()
+    return [str(word) for key, value in flags.items() for word in (f"--{key}", value)]
+
+
+def _read(launch: Launch, read: Callable[[Any, Any], None], loader: Any, opt: Any) -> None:
+    if launch.needs_training and not opt.gzsl:
+        raise InputError(
+            "without --gzsl this script trains no GZSL classifier, so --zla and --zlap would change nothing"
+        )
+    path = Path(opt.dataroot, opt.dataset)
+    for file in f"{opt.image_embedding}.mat", f"{opt.class_embedding}_splits.mat":
+        existing(path / file, f"{XLSA17}, and give its folder with --set data=DIR")
+    launch.classes(names=read_xlsa(path, opt.class_embedding, opt.image_embedding).class_names)
+    read(loader, opt)

@@ -1,0 +1,78 @@
+"""PSVMA (Liu et al. 2023): github.com/ManLiuCoder/PSVMA."""
+
+import importlib.util
+from collections.abc import Callable
+from contextlib import nullcontext
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import torch
+
+from pc_plugins import Adapter, Batches, Calls, InputError, Launch, Rewrite, cpu_fallback, hookimpl, visible_gpus
+from pc_plugins.adapters._psvma_inputs import NET, configure
+
+
+@hookimpl
+def pc_adapters() -> list[Adapter]:
+    adapter = Adapter(
+        "psvma",
+        head=f"{NET}:PSVMANet.forward",
+        when=lambda at: not at.head.self.training and len(at.head.seen_att) == at.head.self.cls_num,
+        seen=lambda at: torch.arange(at.head.self.cls_num) < at.head.self.scls_num,
+        order="seen-first",
+        evaluator="models.engine.inferencer:cal_accuracy",
+        later_bias=lambda at: None if at.evaluator.bias is None else -at.evaluator.bias,
+        labels=Batches("evaluator.dataloadr", 1),
+        accuracy="evaluator.result",
+        # Its loss covers the seen columns only, where σ would cancel, so ZLA scores all columns.
+        loss=f"{NET}:PSVMANet.compute_score",
+        loss_scores=Rewrite(
+            lambda at: at.loss.again(seen_att=at.loss.att_all)[0], lambda at, z: (z, at.loss.result[1])
+        ),
+        watch={"trainer": "models.engine.trainer:do_train"},
+        counts=_counts,
+        shims=[cpu_fallback, visible_gpus, no_apex, relu_copy, open_console],
+        configure=configure,
+    )
+    return [adapter]
+
+
+def _counts(at: Calls) -> torch.Tensor:
+    counts = at.trainer.res["train_label"].bincount()
+    return counts.clamp_max(1) if hasattr(at.trainer.tr_dataloader.batch_sampler, "n_cls") else counts  # episodes
+
+
+def no_apex(launch: Launch) -> bool:
+    """A stand-in for apex, which at float32 has nothing to do."""
+    if importlib.util.find_spec("apex") and importlib.util.find_spec("apex.amp"):
+        return False
+
+    def initialize(model: Any, optimizer: Any, opt_level: str) -> tuple[Any, Any]:
+        if opt_level != "O0":
+            raise InputError("DTYPE float16 needs NVIDIA's apex: install it, or use float32")
+        return model, optimizer
+
+    apex = ModuleType("apex")
+    vars(apex)["amp"] = SimpleNamespace(initialize=initialize, scale_loss=lambda loss, _: nullcontext(loss))
+    launch.stand_in("apex", apex)
+    return True
+
+
+def relu_copy(launch: Launch) -> None:
+    """The attention scales a copy of its ReLU's output, since autograd needs the original."""
+
+    def build(original: Callable[..., None], attention: Any, *args: Any, **kwargs: Any) -> None:
+        original(attention, *args, **kwargs)
+        attention.act.register_forward_hook(lambda _, __, out: out.clone() if out.requires_grad else None)
+
+    launch.sites.wrap(f"{NET}:AnyAttention.__init__", build, optional=True)
+
+
+def open_console(launch: Launch) -> None:
+    """The logger does not close standard output when it is collected."""
+
+    def build(original: Callable[..., None], logger: Any, *args: Any, **kwargs: Any) -> None:
+        original(logger, *args, **kwargs)
+        logger.console = SimpleNamespace(write=logger.console.write, flush=logger.console.flush, close=lambda: None)
+
+    launch.sites.wrap("models.utils.utils:ReDirectSTD.__init__", build, optional=True)

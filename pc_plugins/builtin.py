@@ -1,0 +1,27 @@
+"""The built-in methods and report formats, offered through the same hooks as anyone's."""
+
+from pc_plugins.hooks.specs import Format, hookimpl
+from pc_plugins.maths.correction import Method
+from pc_plugins.maths.match import match
+from pc_plugins.maths.offsets import cs, none, pc
+from pc_plugins.maths.refine import refine
+from pc_plugins.reports.page import as_html
+from pc_plugins.reports.report import as_json
+from pc_plugins.reports.text import as_junit, as_latex, as_markdown, as_text
+
+
+@hookimpl
+def pc_methods() -> dict[str, Method]:
+    return {"none": none, "cs": cs, "pc": pc, "match": match, "refine": refine}
+
+
+@hookimpl
+def pc_formats() -> dict[str, Format]:
+    return {
+        "text": as_text,
+        "json": as_json,
+        "markdown": as_markdown,
+        "junit": as_junit,
+        "latex": as_latex,
+        "html": as_html,
+    }

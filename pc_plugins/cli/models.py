@@ -1,0 +1,166 @@
+"""Commands that run, train or list models."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+import pc_plugins
+from pc_plugins.cli.options import Force, Methods, Plugins, Seed, load_plugins, pairs
+from pc_plugins.cli.output import Output, Require, planned, publish
+
+Script = Annotated[Path, Argument(help="What you would give to python. Our options come before it.")]
+ScriptArguments = Annotated[list[str] | None, Argument(help="The script's own.")]
+Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N.  [default: a GPU if there is one]")]
+Out = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
+
+
+def demo(
+    seed: Seed = 0, require: Require = None, json: Output = None, html: Output = None, force: Force = False
+) -> None:
+    """Train a small model on data made on the spot, patch it, and compare."""
+    from pc_plugins.demo import demo_scores
+
+    outputs = planned(None, force, json=json, html=html)
+    publish([pc_plugins.compare(demo_scores(seed), seed=seed, require=require or ())], outputs, None, force)
+
+
+def run(
+    script: Script,
+    arguments: ScriptArguments = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="For the results.  [default: pc-plugins-runs/<time>]")
+    ] = None,
+    adapter: Annotated[str | None, Option(metavar="NAME", help="[default: recognised from the repo]")] = None,
+    correction: Annotated[
+        Path | None, Option(metavar="FILE", help="Let the script's evaluator see this correction.")
+    ] = None,
+    zla: Annotated[float | None, Option(metavar="SIGMA", help="Add the ZLA offset to the classification loss.")] = None,
+    zlap: Annotated[bool, Option("--zlap", help="Then train the prototype classifier on the last features.")] = False,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="NAME=VALUE", help="What the repo hard-codes: data, device, ...")
+    ] = None,
+    methods: Methods = None,
+    seed: Seed = 0,
+    plugin: Plugins = None,
+    force: Force = False,
+) -> None:
+    """Run a repo's script unmodified, and compare on its last evaluation."""
+    load_plugins(plugin)
+    done = pc_plugins.run(
+        script,
+        arguments or (),
+        out=out,
+        adapter=adapter,
+        correction=correction,
+        zla=zla,
+        zlap=zlap,
+        settings=pairs("--set", settings),
+        methods=methods,
+        seed=seed,
+        overwrite=force,
+    )
+    if done.report:
+        print(f"\n{done.report}\nResults are in {done.out}")
+    raise Exit(done.status)
+
+
+def train(
+    data: Annotated[Path, Argument(help="An xlsa17 folder, or the features.safetensors that run or train kept.")],
+    out: Out,
+    generator: Annotated[str | None, Option(metavar="centers|wgan|vae", help="[default: centers]")] = None,
+    classifier: Annotated[str | None, Option(metavar="zlap|softmax", help="[default: zlap]")] = None,
+    sigma: Annotated[
+        float | None, Option(metavar="X", help="[default: chosen on a split of the training classes]")
+    ] = None,
+    zla: Annotated[bool, Option(help="Train with the ZLA offset.")] = True,
+    preset: Annotated[str, Option(metavar="default|paper", help="The settings to start from.")] = "default",
+    generated: Annotated[int | None, Option(help="Generated rows per unseen class.")] = None,
+    epochs: Annotated[int | None, Option(help="Of the classifier.")] = None,
+    generator_epochs: Annotated[int | None, Option(help="Of wgan or vae.")] = None,
+    hidden: Annotated[int | None, Option(help="The width of wgan's or vae's hidden layers.")] = None,
+    embedding: Annotated[str | None, Option(metavar="att|sent", help="Which <name>_splits.mat to read.")] = None,
+    save_val: Annotated[bool, Option("--save-val", help="Write val_scores.npz even if σ is given.")] = False,
+    methods: Methods = None,
+    seed: Seed = 0,
+    device: Device = None,
+    plugin: Plugins = None,
+    force: Force = False,
+) -> None:
+    """Train a generator and a classifier with ZLA. Run it again to resume."""
+    load_plugins(plugin)
+    recipe = pc_plugins.Recipe.preset(
+        preset,
+        generator=generator,
+        classifier=classifier,
+        sigma=sigma,
+        zla=zla,
+        generated=generated,
+        epochs=epochs,
+        generator_epochs=generator_epochs,
+        hidden=hidden,
+        seed=seed,
+    )
+    report = pc_plugins.train(
+        data, out, recipe, embedding=embedding, save_val=save_val, methods=methods, device=device, overwrite=force
+    )
+    print(f"{report}\nResults are in {out}")
+
+
+def features(
+    images: Annotated[Path, Argument(help="A folder with one folder of pictures per class.")],
+    attributes: Annotated[Path, Option(metavar="FILE", help="A table with one row per class.")],
+    unseen: Annotated[Path, Option(metavar="FILE", help="A list of the classes to leave out of training.")],
+    out: Out,
+    backbone: Annotated[str, Option(metavar="TIMM_NAME", help="Any pretrained timm model.")] = "resnet101.tv_in1k",
+    word_vectors: Annotated[
+        Path | None, Option(metavar="FILE", help="GloVe text or .npy, for TransZero and PSVMA.")
+    ] = None,
+    maps: Annotated[bool, Option("--maps", help="Also write TransZero's HDF5 feature maps.")] = False,
+    float32: Annotated[bool, Option("--float32", help="Do not use half precision, even where it is faster.")] = False,
+    batch_size: Annotated[int, Option(min=1, metavar="N")] = 32,
+    seed: Seed = 0,
+    device: Device = None,
+    force: Force = False,
+) -> None:
+    """Turn folders of pictures into an xlsa17 folder. Run it again to resume."""
+    print(
+        pc_plugins.features(
+            images,
+            attributes,
+            unseen,
+            out,
+            backbone=backbone,
+            word_vectors=word_vectors,
+            maps=maps,
+            float32=float32,
+            batch_size=batch_size,
+            seed=seed,
+            device=device,
+            overwrite=force,
+        )
+    )
+
+
+def adapters(plugin: Plugins = None) -> None:
+    """List the adapters, methods and report formats, and where each came from."""
+    from pc_plugins.hooks.registry import entries
+
+    load_plugins(plugin)
+    width = max(len(entry.name) for entry in entries())
+    for entry in entries():
+        print(f"{entry.kind:7}  {entry.name:{width}}  {entry.origin}")
+
+
+def find(
+    script: Script,
+    arguments: ScriptArguments = None,
+    seconds: Annotated[
+        float, Option(min=0, help="Stop the script after this long, if it has not evaluated by then.")
+    ] = 300,
+) -> None:
+    """Watch a short run of an unknown script, and draft its adapter."""
+    finder = pc_plugins.find(script, arguments or (), seconds=seconds)
+    print(finder.listing(), file=sys.stderr)
+    print(finder.declaration(), end="")
