@@ -49,9 +49,21 @@ class Launch:
 
     def _set_aside(self) -> dict[str, ModuleType]:
         """Repos use names such as `model` and `datasets`, which other code in this process may have taken."""
-        own = {path.stem for path in self.root.iterdir() if path.suffix == ".py" or any(path.glob("*.py"))}
-        own -= {*sys.stdlib_module_names, "pc_plugins", "__main__"}
-        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in own}
+        names = {path.stem for path in self.root.iterdir()} - {*sys.stdlib_module_names, "pc_plugins", "__main__"}
+        return {
+            name: sys.modules.pop(name) for name in [name for name in list(sys.modules) if self._is_own(name, names)]
+        }
+
+    def _is_own(self, name: str, names: set[str]) -> bool:
+        if (top := name.partition(".")[0]) not in names:
+            return False
+        if (self.root / f"{top}.py").is_file() or (self.root / top / "__init__.py").is_file():
+            return True
+        # A folder without __init__.py hides no installed package: only what was found inside it is the repo's.
+        file = getattr(sys.modules[name], "__file__", None)
+        return (
+            Path(file).is_relative_to(self.root / top) if file else not getattr(sys.modules.get(top), "__file__", None)
+        )
 
     def _forget(self, set_aside: dict[str, ModuleType]) -> None:
         self._set_aside()

@@ -83,34 +83,39 @@ class Table:
             raise refuse(bad, "is not a number") from None
 
 
+def _filled(row: list[str]) -> int:
+    return sum(map(bool, row))
+
+
+def _is_text(row: list[str]) -> bool:
+    return 2 * sum(map(is_number, row)) < _filled(row)
+
+
+def _title_rows(rows: list[list[str]]) -> int:
+    """How many rows stand above the header or, where there is none, above the numbers."""
+    usual = Counter(map(_filled, rows)).most_common(1)[0][0]
+    start = next((i for i, row in enumerate(rows) if _filled(row) >= max(2, usual - 1)), 0)  # a header may have a blank
+    if not _is_text(rows[start]):  # no header to go by, so a short row of numbers is a fault and not a title
+        return next(i for i, row in enumerate(rows) if not _is_text(row))
+    while start + 1 < len(rows) and _is_text(rows[start + 1]) and _filled(rows[start + 1]) > _filled(rows[start]):
+        start += 1
+    return start
+
+
 def read_table(path: Path) -> Table:
     """A table of numbers and names. Titles above it, empty rows and empty columns are dropped."""
     rows, separator = _lines(path)
     if all(len(row) == 1 for _, row in rows):
         rows = [(line, row[0].split()) for line, row in rows]
 
-    def filled(row: list[str]) -> int:
-        return sum(map(bool, row))
-
-    def is_text(row: list[str]) -> bool:
-        return 2 * sum(map(is_number, row)) < filled(row)
-
-    usual = Counter(filled(row) for _, row in rows).most_common(1)[0][0]
-    start = 0
-    while start + 1 < len(rows) and is_text(row := rows[start][1]):
-        if filled(row) >= max(2, usual - 1) and not (
-            is_text(below := rows[start + 1][1]) and filled(below) > filled(row)
-        ):
-            break
-        start += 1
-    rows = rows[start:]
+    rows = rows[_title_rows([row for _, row in rows]) :]
     width = max(len(row) for _, row in rows)
     cells = np.array([row + [""] * (width - len(row)) for _, row in rows], dtype=np.dtypes.StringDType())
     cells, lines = cells[:, (cells != "").any(0)], np.array([line for line, _ in rows])
     first = cells[0].tolist()
     numbered = [int(cell) for cell in first if cell.isdecimal()]
     counts_up = len(numbered) > 2 and numbered == list(range(numbered[0], numbered[0] + len(numbered)))
-    if not (is_text(first) or counts_up):
+    if not (_is_text(first) or counts_up):
         return Table(None, cells, lines, separator)
     if len(cells) == 1:
         raise InputError("it has no rows of numbers")

@@ -31,13 +31,10 @@ def replicates(grader: Grader, trials: list[Trial], seed: int) -> Tensor:
         totals.append(torch.nn.functional.embedding_bag(rows, earned, mode="sum"))
     h = harmonic(*torch.cat(totals).double().chunk(2, 1))
 
-    # Resampling rows holds the corrections fixed. The spread between the folds' corrections adds what refitting does.
+    # Resampling rows holds the corrections fixed. The jackknife over the folds' corrections adds refitting.
     refits = torch.tensor([[grader.accuracies(p)[2] for p in trial.refits] for trial in trials], dtype=torch.float64).T
     noise = torch.randn(REPLICATES, len(refits), generator=generator, dtype=torch.float64)
-    return h + noise @ (refits - refits.mean(0)) * REFIT_WEIGHT(len(refits))
-
-
-REFIT_WEIGHT = lambda k: ((k - 1) / k) ** 0.5
+    return h + noise @ (refits - refits.mean(0)) * ((len(refits) - 1) / len(refits)) ** 0.5
 
 
 def interval(draws: Tensor) -> list[float]:

@@ -84,7 +84,9 @@ def declaration(folder: str, head: Candidate, passes: Sequence[Pass]) -> str:
         lines.append(
             "# No prediction was seen to come straight from these scores. If the repo mixes them, use Rewrite."
         )
-    lines.append(f'seen="{seen[0]}",' if seen else '# seen="head.self.<the seen classes, as ids or a mask>",')
+    lines.append(
+        f'seen="{min(seen, key=len)}",' if seen else '# seen="head.self.<the seen classes, as ids or a mask>",'
+    )
     lines += [f'# bias="{path}",  # if this is a calibration that is in the scores already' for path in biases]
     if labels:
         lines += [

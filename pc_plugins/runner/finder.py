@@ -78,6 +78,7 @@ class Finder(TorchFunctionMode):
         self.passes: list[Pass] = []
         self._open: dict[FrameType, _Open] = {}
         self._ours: dict[str, bool] = {}
+        self._trainers: set[str | None] = set()
 
     def __enter__(self) -> "Finder":
         self._previous = sys.getprofile()
@@ -151,32 +152,31 @@ class Finder(TorchFunctionMode):
             known.around = known.around or _arguments(frame, "head", 1)
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        scores = args[0] if args else None
-        by_row = func.__name__ == "topk" or any(
-            isinstance(x, int) and x in (1, -1) for x in (*args[1:], *kwargs.values())
-        )
-        if (
-            func.__name__ in _PREDICTING
-            and by_row
-            and isinstance(scores, Tensor)
-            and scores.ndim == 2
-            and not scores.requires_grad
-        ):
-            self._predicted(scores)
+        kwargs, name = kwargs or {}, func.__name__
+        if name == "backward":  # a function that trains is no evaluator, even if it counts its hits
+            self._trainers.add(self._caller()[1])
+            self._open.clear()
+        elif name in _PREDICTING and args and isinstance(scores := args[0], Tensor) and scores.ndim == 2:
+            by_row = name == "topk" or any(isinstance(x, int) and x in (1, -1) for x in (*args[1:], *kwargs.values()))
+            if by_row and scores.is_floating_point() and not (name == "max" and scores.requires_grad):
+                self._predicted(scores)
         return func(*args, **kwargs)
+
+    def _caller(self) -> tuple[FrameType | None, str | None]:
+        frame: FrameType | None = sys._getframe()
+        while frame and not self._target(frame):
+            frame = frame.f_back
+        return frame, self._target(frame) if frame else None
 
     def _predicted(self, scores: Tensor) -> None:
         """Mark who made these scores, and count their rows towards the function that takes the argmax."""
         for candidate in self.candidates.values():
             if candidate.latest.data_ptr() == scores.data_ptr() and candidate.latest.shape == scores.shape:
                 candidate.predicted = True
-        frame: FrameType | None = sys._getframe()
-        while frame and not self._target(frame):
-            frame = frame.f_back
-        if frame and scores.is_floating_point():
+        frame, target = self._caller()
+        if frame and target not in self._trainers:
             state = self._open.setdefault(frame, _Open(scores.shape[1]))
-            if state.last in (0, frame.f_lasti):  # one line may take an argmax of each batch, and another line a second
+            if state.last in (0, frame.f_lasti):  # a second line may take another argmax of the same batch
                 state.rows, state.last = state.rows + len(scores), frame.f_lasti
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import Tensor, nn
 
-from pc_plugins.errors import PatchError
+from pc_plugins.errors import InputError, PatchError
 from pc_plugins.hooks import registry
 from pc_plugins.hooks.adapter import Adapter
 from pc_plugins.hooks.patch import patch
@@ -82,27 +82,27 @@ class AdapterContract:
 
     def _captured(self, example: Example, **fields: Any) -> Scores:
         """Sorted by label."""
-        with self._patch(example, **fields) as tap:
-            example.evaluate()
         try:
+            with self._patch(example, **fields) as tap:
+                example.evaluate()
             scores = tap.scores()
         except PatchError as error:
             raise AssertionError(f"check `head`, `evaluator`, `when` and `training`: {error}") from None
-        _require(
-            scores.rows == len(example.labels),
-            f"{scores.rows} of {len(example.labels)} rows were captured: check `evaluator`",
-        )
+        except InputError as error:
+            raise AssertionError(f"wrong order, or wrong `seen` or `labels`: {error}") from None
+        problem = f"{scores.rows} of {len(example.labels)} rows were captured: an evaluator is missing, or "
+        _require(scores.rows == len(example.labels), problem + "a wrong order puts rows in the other group")
         if scores.labels is None:
             scores.labels = example.labels.to(scores.seen.device)
         order = scores.labels.argsort(stable=True)
         return Scores(scores.logits[:][order].cpu(), scores.labels[order].cpu(), scores.seen.cpu())
 
     def _changes(self, example: Example) -> tuple[Correction, ZLA]:
-        """A correction that favours some classes of each group, and undoes any common shift."""
+        """A correction under which the classes run close, so that any stray bias changes predictions."""
         logits, seen = example.logits.detach().cpu().float(), seen_mask(example.seen, example.logits.shape[1]).cpu()
-        noise = torch.randn(len(seen), generator=torch.Generator().manual_seed(0))
-        bias = (logits - logits.mean(0)).std() * noise - logits.mean(0)
-        return Correction(bias, seen=seen), ZLA(seen * torch.arange(1.0, len(seen) + 1), sigma=100)
+        scale = 0.01 / float((logits - logits.mean(0)).std())
+        bias = 0.005 * torch.randn(len(seen), generator=torch.Generator().manual_seed(0)) - scale * logits.mean(0)
+        return Correction(bias, scale, seen=seen), ZLA(seen * torch.arange(1.0, len(seen) + 1), sigma=100)
 
     def test_watching_changes_nothing(self, example: Example) -> None:
         for action in filter(None, [example.evaluate, example.loss]):

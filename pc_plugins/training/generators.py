@@ -118,7 +118,8 @@ class VAE(Conditional):
 def with_generated(task: Task, recipe: Recipe, checkpoint: Path | None = None) -> Task:
     """The task with generated rows of its unseen classes among the training rows."""
     scaler, attributes = Scaler.of(task.features, recipe.centred), scaled_attributes(task.attributes, recipe.centred)
-    features, wanted = scaler(task.features), (~task.seen).nonzero()[:, 0].repeat_interleave(recipe.generated)
+    each = recipe.generated or (10 if recipe.generator == "centers" else 100)
+    features, wanted = scaler(task.features), (~task.seen).nonzero()[:, 0].repeat_interleave(each)
     if recipe.generator == "centers":
         return task.joined(scaler.undo(regressed_centres(features, task.labels, attributes)[wanted]), wanted)
     with torch.random.fork_rng([features.device] if features.is_cuda else []):

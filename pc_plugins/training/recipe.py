@@ -10,6 +10,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
     "paper": {
         "generator": "wgan",
+        "generated": 10,
         "centred": False,
         "hidden": 4096,
         "generator_epochs": 2000,
@@ -30,19 +31,19 @@ class Recipe:
     zla: bool = True
     sigma: float | None = None
     """None has it chosen on a class-disjoint split of the training classes."""
-    generated: int = 10
-    """Rows per unseen class."""
+    generated: int | None = None
+    """Rows per unseen class: by default 10 copies of a centre, or 100 draws from wgan or vae."""
     seed: int = 0
     centred: bool = True
     """Centre features and attributes, and let wgan and vae start from regressed centres. Otherwise min-max scale."""
 
     hidden: int = 1024
     generator_epochs: int = 20
-    generator_rate: float = 1e-4
-    generator_batch: int = 512
+    generator_rate: float = 1e-3
+    generator_batch: int = 256
 
-    epochs: int = 20
-    rate: float = 1e-3
+    epochs: int = 12
+    rate: float = 2e-3
     """Halved after half the epochs."""
     beta1: float = 0.9
     weight_decay: float = 0.0
@@ -53,7 +54,7 @@ class Recipe:
             if getattr(self, name) not in known:
                 raise InputError(f"there is no {name} {getattr(self, name)!r}: choose from {', '.join(known)}")
         for name in "generated", "hidden", "generator_epochs", "generator_batch", "epochs", "batch":
-            if getattr(self, name) < 1:
+            if getattr(self, name) is not None and getattr(self, name) < 1:
                 raise InputError(f"{name} must be at least 1, not {getattr(self, name)}")
         if self.sigma is not None:
             ZLA(sigma=self.sigma)

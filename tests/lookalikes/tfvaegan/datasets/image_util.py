@@ -1,0 +1,1 @@
+../../CE-GZSL/util.py

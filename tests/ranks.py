@@ -1,0 +1,55 @@
+"""A script for test_distributed.py, the same for one process and for several."""
+
+import json
+import os
+import sys
+
+import torch
+import torch.distributed as dist
+from helpers import simulated
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+
+import pc_plugins
+
+ADAPTER = pc_plugins.Adapter(
+    "ranks",
+    head="ranks:Net.forward",
+    seen="head.self.seen",
+    evaluator="ranks:evaluate",
+    labels=pc_plugins.Batches("evaluator.loader", 1),
+)
+
+
+class Net(torch.nn.Module):
+    def __init__(self, seen):
+        super().__init__()
+        self.seen, self.scale = seen, torch.nn.Parameter(torch.ones(1))
+
+    def forward(self, x):
+        return self.scale * x
+
+
+def evaluate(model, loader):
+    return [model(x) for x, _ in loader]
+
+
+if __name__ == "__main__":
+    scores = simulated(15, 23)  # an odd number of rows, so that the sampler repeats one
+    model, rows, sampler = Net(scores.seen).eval(), TensorDataset(scores.logits, scores.labels), None
+    if "WORLD_SIZE" in os.environ:
+        dist.init_process_group("gloo")
+        model, sampler = torch.nn.parallel.DistributedDataParallel(model), DistributedSampler(rows)
+    loader = DataLoader(rows, 32, sampler=sampler)
+    if sys.argv[1] == "evaluate":
+        evaluate(model, loader)
+    else:
+        with torch.no_grad(), pc_plugins.patch(model, seen=scores.seen) as tap:
+            for x, y in loader:
+                model(x)
+                tap.label(y)
+        captured = tap.scores()
+        found = {name: result.H for name, result in pc_plugins.compare(captured).methods.items()}
+        with open(f"{sys.argv[1]}{os.environ.get('RANK', '')}.json", "w") as file:  # noqa: PTH123
+            json.dump({"H": found, "rows": captured.rows, "held": len(captured.logits)}, file)
+    if sampler:
+        dist.destroy_process_group()

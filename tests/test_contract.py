@@ -1,0 +1,75 @@
+"""Every built-in adapter keeps the public contract, and the contract catches wrong adapters."""
+
+import runpy
+from dataclasses import replace
+
+import adapter_examples
+import pytest
+import torch
+from helpers import LOOKALIKES, REPOS, ROOT, checkout
+
+import pc_plugins
+from pc_plugins.hooks import registry
+from pc_plugins.testing import AdapterContract
+
+BUILT_IN = [entry.name for entry in registry.entries() if entry.kind == "adapter" and entry.origin == "built in"]
+
+
+def built(name, root, adapter=None):
+    with pc_plugins.upstream(root, adapter or name, device="cpu"):
+        torch.manual_seed(0)
+        yield getattr(adapter_examples, name.replace("-", "_"))()
+
+
+@pytest.mark.parametrize("real", [False, True], ids=["lookalike", "real"])
+@pytest.mark.parametrize("name", BUILT_IN)
+class TestBuiltIn(AdapterContract):
+    @pytest.fixture
+    def example(self, name, real):
+        self.adapter = name
+        yield from built(name, checkout(REPOS[name]) if real else LOOKALIKES / REPOS[name])
+
+    def test_the_adapter_is_recognised_and_predicts_as_its_captured_scores_do(self, example):
+        with pc_plugins.patch(example.model, seen=example.seen) as tap:
+            example.evaluate()
+        correction = pc_plugins.fit("refine", scores := tap.scores(), strength=1)
+        with pc_plugins.patch(example.model, correction) as tap:
+            example.evaluate()
+        assert tap.adapter.name == self.adapter
+        assert tap.evaluations.latest.predictions[:, 1].equal(correction(scores.logits).argmax(1))
+
+
+class TestCadaVae(AdapterContract):
+    (adapter,) = runpy.run_path(ROOT / "examples" / "cada_vae.py")["pc_adapters"]()
+
+    @pytest.fixture
+    def example(self):
+        yield from built("cada-vae", checkout("CADA-VAE-PyTorch") / "model", self.adapter)
+
+
+@pytest.mark.parametrize(
+    ("name", "mistake", "test", "message"),
+    [
+        ("ce-gzsl", {"kind": "logits"}, "kind_is_right", "wrong kind.*look like log-probabilities"),
+        ("transzero", {"kind": "probabilities"}, "kind_is_right", "wrong kind.*look like logits"),
+        ("psvma", {"order": None, "seen": None}, "order_and_bias_round_trip", "wrong order"),
+        ("psvma", {"order": None}, "order_and_bias_round_trip", "wrong order"),
+        ("transzero", {"bias": None}, "order_and_bias_round_trip", "bias is left in"),
+        ("psvma", {"later_bias": None}, "correction_reaches_the_evaluator", "later_bias"),
+        ("ce-gzsl", {"training": lambda at: True}, "zla_acts_in_training_only", "ZLA acts at evaluation"),
+        ("ce-gzsl", {"training": lambda at: False}, "zla_acts_in_training_only", "does not reach the loss"),
+    ],
+)
+def test_a_wrong_adapter_fails_with_its_mistake(name, mistake, test, message):
+    contract = AdapterContract()
+    contract.adapter = replace(registry.adapters()[name], **mistake)
+    for example in built(name, LOOKALIKES / REPOS[name]):
+        with pytest.raises(AssertionError, match=message):
+            getattr(contract, f"test_{test}")(example)
+
+
+@pytest.mark.parametrize("file", ["cada_vae.py", "pc-plugins-dazle/pc_plugins_dazle.py"])
+def test_the_example_adapters_are_short_and_use_the_public_api(file):
+    lines = (ROOT / "examples" / file).read_text().splitlines()
+    assert len(lines) < 40
+    assert all(line.startswith("from pc_plugins import") for line in lines if line.startswith(("from", "import")))

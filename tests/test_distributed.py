@@ -1,0 +1,47 @@
+"""Two gloo processes on loopback give the result of one."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import report_in, simulated
+
+import pc_plugins
+
+SCRIPT = Path(__file__).with_name("ranks.py")
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return {name: result.H for name, result in pc_plugins.compare(simulated(15, 23)).methods.items()}
+
+
+def torchrun(folder, *args):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    ranks = "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"
+    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "PYTHONPATH": str(SCRIPT.parent)}
+    command = [sys.executable, "-m", "torch.distributed.run", *ranks, *map(str, args)]
+    subprocess.run(command, cwd=folder, env=os.environ | loopback, check=True, timeout=300)
+
+
+def test_patch_and_compare(tmp_path, expected):
+    torchrun(tmp_path, SCRIPT, "rank")
+    first, second = (json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in (0, 1))
+    assert first["H"] == second["H"] == pytest.approx(expected, abs=1e-6)
+    assert (first["rows"], first["held"], second["held"]) == (345, 173, 172)
+
+
+def test_run(tmp_path, expected):
+    (tmp_path / "plugin.py").write_text(
+        "import pc_plugins, ranks\n@pc_plugins.hookimpl\ndef pc_adapters(): return [ranks.ADAPTER]"
+    )
+    torchrun(tmp_path, "-m", "--", "pc_plugins", "run", "--plugin=plugin.py", "--out=out", SCRIPT, "evaluate")
+    found = {name: result["H"] for name, result in report_in(tmp_path / "out")["methods"].items()}
+    assert found == pytest.approx(expected, abs=1e-6)
+    assert sum(pc_plugins.load_scores(path).rows for path in tmp_path.glob("out/scores.rank*.npz")) == 345

@@ -1,0 +1,106 @@
+import shutil
+
+import numpy as np
+import pytest
+import scipy.io
+import torch
+from PIL import Image
+
+import pc_plugins
+from pc_plugins.files.xlsa import read_xlsa
+from pc_plugins.pictures import backbone
+from pc_plugins.pictures.collection import Collection, open_picture
+
+
+@pytest.fixture
+def command(pictures, toy_backbone):
+    inputs = pictures.images, "--attributes", pictures.attributes, "--unseen", pictures.unseen
+    return "features", *inputs, "--backbone", toy_backbone, "--out", "out"
+
+
+def test_the_folder_has_no_leak_and_trains(cli, command, pictures):
+    (pictures.images / ".DS_Store").write_bytes(b"\0")
+    for stray in "Thumbs.db", "._0.png", "notes.txt":
+        (pictures.images / "red" / stray).write_bytes(b"\0")
+    (pictures.images / "red/0.png").rename(pictures.images / "red/0.PNG")
+    assert "48 pictures (24 trainval, 8 test_seen, 16 test_unseen)" in cli(*command).out
+    folder, splits = read_xlsa("out"), scipy.io.loadmat("out/att_splits.mat")
+    assert sorted([*folder.train.tolist(), *folder.test.tolist()]) == list(range(48))
+    assert [name for name, seen in zip(folder.class_names, folder.seen, strict=True) if not seen] == [
+        "gold",
+        "sea_green",
+    ]
+    assert all(f"/{folder.class_names[y]}/" in file for y, file in zip(folder.labels, folder.image_files, strict=True))
+    assert splits["original_att"][:, 0].tolist() == [1.5, 1.5, 9.5]
+    train, val = (splits[key].ravel() - 1 for key in ("train_loc", "val_loc"))
+    assert sorted([*train, *val]) == folder.train.tolist()
+    assert not set(folder.labels[train].tolist()) & set(folder.labels[val].tolist())
+    assert cli("train", "out", "--out", "model").status == 0
+
+
+def test_the_split_is_seeded_and_keeps_copies_together(pictures):
+    for i in range(8):
+        shutil.copy(pictures.images / f"blue/{i}.png", pictures.images / f"blue/{i} copy.png")
+    collection = Collection.read(*pictures[:3])
+    first, again, other = (collection.split(seed) for seed in (0, 0, 1))
+    assert first["test_seen_loc"].tolist() == again["test_seen_loc"].tolist() != other["test_seen_loc"].tolist()
+    train, test = ({collection.contents[row] for row in first[key]} for key in ("trainval_loc", "test_seen_loc"))
+    assert not train & test
+
+
+def test_grey_transparent_deep_and_rotated_pictures(tmp_path):
+    grey = Image.fromarray(np.arange(24, dtype="u1").reshape(4, 6) * 10)
+    (exif := Image.Exif())[0x0112] = 6
+    grey.rotate(90, expand=True).save(tmp_path / "rotated.png", exif=exif)
+    Image.fromarray(np.asarray(grey).astype("u2") * 257).save(tmp_path / "deep.png")
+    for mode in "L", "P", "RGBA", "LA":
+        grey.convert(mode).save(tmp_path / f"{mode}.png")
+    assert all(open_picture(path).tobytes() == grey.convert("RGB").tobytes() for path in tmp_path.iterdir())
+
+
+def test_problems_are_named_before_the_backbone_is_loaded(refused, command, pictures, monkeypatch):
+    monkeypatch.setattr(backbone, "Backbone", None)
+    assert "--word-vectors" in refused(*command, "--maps")
+    path = pictures.images / "red/3.png"
+    path.write_bytes(path.read_bytes()[:900])
+    assert "red/3.png" in refused(*command)
+    (pictures.images / "teal").rename(pictures.images / "navy")
+    assert "no row for navy, and has rows for teal" in refused(*command)
+
+
+def test_an_interrupted_run_resumes(cli, refused, command, monkeypatch, tmp_path):
+    opened = []
+
+    def counting(path):
+        opened.append(path)
+        if len(opened) == 40:
+            raise KeyboardInterrupt
+        return open_picture(path)
+
+    cli(*command[:-1], "unbroken")
+    monkeypatch.setattr(backbone, "CHUNK", 16)
+    monkeypatch.setattr(backbone, "open_picture", counting)
+    monkeypatch.setattr("os.cpu_count", lambda: 1)
+    assert cli(*command, "--device", "cpu").status != 0
+    assert not (tmp_path / "out/res101.mat").exists()
+    assert cli(*command, "--device", "cpu").status == 0
+    assert len(opened) == 40 + 16
+    np.testing.assert_allclose(read_xlsa("out").features, read_xlsa("unbroken").features, atol=0.02)
+    assert "--force" in refused(*command)
+
+
+def test_features_equal_a_plain_timm_loop(pictures, tmp_path, monkeypatch):
+    import timm
+
+    def create(name, pretrained, create=timm.create_model, **options):
+        torch.manual_seed(0)
+        model = create(name, zero_init_last=False, **options)
+        model(torch.rand(4, 3, 64, 64))  # moves the batch norms away from the identity
+        return model
+
+    monkeypatch.setattr(timm, "create_model", create)
+    pc_plugins.features(*pictures[:3], tmp_path / "out", backbone="resnet18", float32=True, device="cpu")
+    folder, model = read_xlsa(tmp_path / "out"), create("resnet18", True, num_classes=0).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    expected = model(torch.stack([transform(Image.open(file)) for file in folder.image_files[:4]])).detach()
+    np.testing.assert_allclose(folder.features[:4], expected, rtol=1e-3, atol=1e-3)

@@ -1,0 +1,195 @@
+import copy
+import io
+from collections import namedtuple
+
+import pytest
+import torch
+from helpers import simulated
+from torch import nn
+
+import pc_plugins
+from pc_plugins import ZLA, Adapter, InputError, PatchError, Rewrite, fit, patch
+from pc_plugins.hooks.wrap import Wrapper
+
+SCORES = simulated()
+X, LABELS, SEEN = SCORES.logits, SCORES.labels, SCORES.seen
+CORRECTION = fit("refine", SCORES, strength=1)
+
+
+@pytest.fixture
+def model():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Dropout(0.3), nn.Linear(12, 12)).eval()
+
+
+def test_watching_captures_a_copy_of_each_batch(model):
+    with patch(model, seen=SEEN) as tap:
+        for rows in torch.arange(len(X)).split(50):
+            model(X[rows]).data.zero_()
+            tap.label(LABELS[rows])
+    assert tap.scores().logits.allclose(model(X), atol=1e-5)
+    assert tap.scores().labels.equal(LABELS)
+
+
+def test_a_correction_acts_in_evaluation_and_zla_in_training(model):
+    plain, zla = model(X), ZLA(SEEN * 5, sigma=30)
+    model[0].p = 0
+    with patch(model, CORRECTION, zla) as tap:
+        assert model(X).equal(CORRECTION(plain))
+        assert model.train()(X).allclose(plain + zla.offset())
+        with torch.no_grad():
+            assert model(X).equal(CORRECTION(plain))
+        assert "correcting with refine" in repr(tap)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_removal_leaves_no_trace(model, fails):
+    def state():
+        torch.manual_seed(1)
+        return model.train()(X).tolist(), model.eval()(X).tolist(), repr(vars(model)), repr(model.state_dict())
+
+    before, stream = state(), torch.get_rng_state()
+    with pytest.raises(RuntimeError) if fails else torch.enable_grad(), patch(model, CORRECTION):
+        model(X[:, :5] if fails else X)
+    assert torch.get_rng_state().equal(stream)
+    assert state() == before
+
+
+def test_patching_twice_is_an_error_until_the_first_patch_is_removed(model):
+    tap = patch(model, seen=SEEN)
+    for again in model, nn.Sequential, nn.DataParallel(model):
+        with pytest.raises(PatchError, match="already patched"):
+            patch(again, CORRECTION)
+    tap.remove()
+    tap.remove()
+    patch(model, CORRECTION).remove()
+
+
+@pytest.mark.parametrize("thing", [object(), nn.Module(), len, nn.ModuleList()])
+def test_nothing_to_attach_to_is_an_error(thing):
+    with pytest.raises(PatchError, match="nothing to attach to"):
+        patch(thing, seen=SEEN)
+
+
+def test_an_adapter_for_another_model_is_an_error(model):
+    with pytest.raises(PatchError, match="nothing to attach to"):
+        patch(model, adapter="transzero")
+
+
+def test_a_class_patch_reaches_instances_built_later():
+    class Net(nn.Module):
+        def forward(self, x):
+            return x
+
+    with patch(Net, CORRECTION):
+        assert Net().eval()(X).equal(CORRECTION(X))
+    assert Net().eval()(X).equal(X)
+
+
+@pytest.mark.parametrize("mode", [torch.inference_mode, torch.no_grad, torch.enable_grad])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16, "autocast"])
+def test_dtype_is_kept_in_every_mode(model, mode, dtype):
+    x = X if dtype == "autocast" else X.to(dtype)
+    model.to(x.dtype)
+    with mode(), torch.autocast("cpu", enabled=dtype == "autocast"):
+        plain = model(x)
+        with patch(model, CORRECTION):
+            corrected = model(x)
+    assert corrected.dtype == plain.dtype
+    assert corrected.argmax(1).equal(CORRECTION(plain.detach().double()).argmax(1))
+
+
+def test_a_copy_of_a_patched_model_is_its_own_plain_model(model):
+    plain = model(X)
+    with patch(model, CORRECTION):
+        twin = copy.deepcopy(model)
+        torch.save(model, io.BytesIO())
+        assert twin(X).equal(plain)
+        nn.init.zeros_(twin[1].weight)
+        assert not twin(X).equal(plain)
+
+
+@pytest.mark.parametrize("compiled_first", [True, False])
+def test_torch_compile(model, compiled_first):
+    plain, compiled = model(X), torch.compile(model, backend="eager")
+    if compiled_first:
+        compiled(X)
+    with patch(compiled if compiled_first else model, CORRECTION) as tap:
+        for _ in range(2):
+            assert compiled(X).allclose(CORRECTION(plain), atol=1e-4)
+            tap.label(LABELS)
+    assert tap.scores().rows == 2 * len(X)
+    assert compiled(X).allclose(plain)
+
+
+def test_a_correcting_patch_does_not_grow(model):
+    with patch(model, CORRECTION) as tap:
+        for _ in range(5):
+            model(X)
+        tap.label(LABELS)
+    assert tap.scores().rows == len(X)
+
+
+def test_mistakes_in_capture_are_named(model):
+    with patch(model.train(), seen=SEEN) as tap:
+        model(X)
+        with pytest.raises(PatchError, match="training mode"):
+            tap.label(LABELS)
+        model.eval()(X)
+        with pytest.raises(InputError, match="5 labels for the 360 rows"):
+            tap.label(LABELS[:5])
+    with pytest.raises(InputError, match="other classes"):
+        patch(model, CORRECTION, seen=~SEEN)
+    with pytest.raises(InputError, match="other classes"), patch(wide := nn.Linear(12, 13).eval(), CORRECTION):
+        wide(X)
+    with pytest.raises(PatchError, match="adapter must say"), patch(lstm := nn.LSTM(12, 12).eval(), seen=SEEN):
+        lstm(X)
+
+
+def test_wrappers_come_off_in_any_order():
+    class Owner:
+        def value(self):
+            return 1
+
+    original = Owner.value
+    first, second = (Wrapper(Owner, "value", lambda call, this, k=k: call(this) + k) for k in (10, 100))
+    assert Owner().value() == 111
+    first.remove()
+    assert Owner().value() == 101
+    second.remove()
+    assert vars(Owner)["value"] is original
+
+
+Heads = namedtuple("Heads", "first second")
+
+
+class TwoHeads(nn.Module):
+    def forward(self, x):
+        return Heads(2 * x, -x)
+
+
+def top_class(scores):
+    return scores.argmax(1)
+
+
+def test_two_heads_that_are_mixed_outside_the_model():
+    mixed = Rewrite(lambda at: sum(at.head.result), lambda at, z: Heads(z / 2, z / 2))
+    model = TwoHeads().eval()
+    with patch(model, CORRECTION, adapter=Adapter("mixed", head=f"{__name__}:TwoHeads.forward", scores=mixed)):
+        assert sum(model(X)).allclose(CORRECTION(X))
+
+
+def test_probabilities_in_another_order_that_only_a_function_receives():
+    order = torch.arange(12).roll(3)
+    fields = {"scores": "head.scores", "kind": "probabilities", "order": lambda at: order}
+    with (
+        torch.no_grad(),
+        patch(top_class, CORRECTION, adapter=Adapter("f", head=f"{__name__}:top_class", **fields)) as tap,
+    ):
+        assert order[top_class(X.softmax(1)[:, order])].equal(CORRECTION(X).argmax(1))
+        tap.label(order.argsort()[LABELS])
+    assert tap.scores().labels.equal(LABELS)
+
+
+def test_the_public_names_all_resolve():
+    assert all(getattr(pc_plugins, name) for name in pc_plugins.__all__)

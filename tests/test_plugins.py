@@ -1,0 +1,119 @@
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import LOOKALIKES, REPOS, ROOT, printed, report_in, simulated, us
+from torch import nn
+
+import pc_plugins
+from pc_plugins.hooks import registry
+
+PLUGIN = """
+import torch
+from pc_plugins import Adapter, Correction, hookimpl
+
+@hookimpl
+def pc_methods():
+    return {"centre": lambda scores: Correction(-torch.cat(list(scores.blocks())).mean(0))}
+
+@hookimpl
+def pc_formats():
+    return {"best": lambda reports: max(reports[0].methods, key=lambda name: reports[0].methods[name].H)}
+
+@hookimpl
+def pc_adapters():
+    return [Adapter("mine", head="net:Net.forward")]
+"""
+
+
+def install(folder, monkeypatch, source):
+    (folder / "lab-1.2.dist-info").mkdir()
+    (folder / "lab-1.2.dist-info/METADATA").write_text("Name: lab\nVersion: 1.2\n")
+    (folder / "lab-1.2.dist-info/entry_points.txt").write_text("[pc_plugins]\nours = lab_plugin\n")
+    (folder / "lab_plugin.py").write_text(source)
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.delitem(sys.modules, "lab_plugin", raising=False)
+    registry._registry.cache_clear()
+
+
+def test_the_built_in_adapters_are_listed(cli):
+    lines = [line.split(maxsplit=2) for line in cli("adapters").out.splitlines()]
+    assert all(["adapter", name, "built in"] in lines for name in REPOS)
+
+
+@pytest.mark.parametrize("way", ["file", "package"])
+def test_a_plugin_adds_an_adapter_a_method_and_a_format(cli, tmp_path, monkeypatch, way):
+    Path("mine.py").write_text(PLUGIN)
+    option = ["--plugin", "mine.py"] if way == "file" else install(tmp_path, monkeypatch, PLUGIN) or []
+    origin = "file mine.py" if way == "file" else "package lab 1.2"
+    assert [line.split()[1] for line in cli("adapters", *option).out.splitlines() if origin in line] == [
+        "mine",
+        "centre",
+        "best",
+    ]
+    pc_plugins.save_scores(simulated(), "x.npz")
+    assert cli("compare", "x.npz", *option, "--methods", "none,centre", "--format", "best=-").out == "centre"
+
+
+def test_registering_in_python():
+    class Net(nn.Module):
+        def forward(self, x):
+            return {"out": x}
+
+    sys.modules[__name__].Net = Net
+    key = pc_plugins.register(pc_plugins.Adapter("net", head=f"{__name__}:Net.forward", scores="head.result.out"))
+    with pc_plugins.patch(net := Net().eval(), pc_plugins.Correction(torch.ones(3))):
+        assert net(torch.zeros(1, 3))["out"].tolist() == [[1, 1, 1]]
+    pc_plugins.unregister(key)
+    assert "net" not in registry.adapters()
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("import absent_module", "No module named 'absent_module'"),
+        ("def broken(:", "SyntaxError"),
+        (PLUGIN.replace("pc_formats", "pc_format"), "unknown hook 'pc_format'"),
+        (PLUGIN.replace('"centre"', '"pc"'), "name 'pc' is in use (built in)"),
+        (PLUGIN.replace('"mine"', '"psvma"'), "name 'psvma' is in use"),
+        (PLUGIN.replace("@hookimpl", ""), "offers nothing"),
+        (PLUGIN.replace("net:Net", "net.Net"), "module:Class.method"),
+    ],
+)
+def test_a_broken_plugin_stops_the_command_and_is_named(refused, tmp_path, monkeypatch, source, message):
+    Path("mine.py").write_text(source)
+    assert "mine.py" in (line := refused("adapters", "--plugin", "mine.py")) and message in line
+    install(tmp_path, monkeypatch, source)
+    assert "ours (lab 1.2)" in (line := refused("adapters")) and message in line
+
+
+def test_the_finders_draft_runs_an_unknown_script(cli):
+    found = cli("find", script := ROOT / "examples/tutorial/experiment.py")
+    assert "* experiment:Net.forward  head.result.log_probs  20 columns, log-probabilities" in found.err
+    Path("draft.py").write_text(found.out)
+    done = cli("run", "--plugin", "draft.py", "--out", "out", script)
+    assert us(report_in("out")["methods"]["none"]) == printed(done.out.replace("seen ", "seen="))[2]
+
+
+def test_the_finder_sees_through_training_in_a_constructor(cli, xlsa):
+    args = f"--dataroot={xlsa.parent}", "--dataset=TOY", "--nclass_all=12", "--nepoch=1000"
+    draft = cli("find", LOOKALIKES / "CE-GZSL/CE_GZSL.py", *args).out
+    for part in (
+        "LINEAR_LOGSOFTMAX.forward",
+        "CLASSIFIER.val_gzsl",
+        "evaluator.test_label",
+        "evaluator.self.seenclasses",
+    ):
+        assert part in draft
+
+
+def test_the_finder_watches_a_model_in_python():
+    with pc_plugins.upstream(LOOKALIKES / "TransZero"):
+        from adapter_examples import transzero
+
+        example = transzero()
+        with pc_plugins.Finder(example.model) as finder:
+            example.evaluate()
+    assert 'head="model:TransZero.forward"' in finder.declaration()
+    assert '# bias="head.self.vec_bias"' in finder.declaration()

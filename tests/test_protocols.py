@@ -1,0 +1,91 @@
+import pytest
+import torch
+from helpers import METHODS, simulated, ush
+
+from pc_plugins import InputError, Scores, compare, fit
+from pc_plugins.hooks import registry
+from pc_plugins.maths.bootstrap import replicates
+from pc_plugins.maths.metrics import Grader
+from pc_plugins.maths.protocols import evaluate, stratified_folds
+
+
+def test_a_held_out_rows_label_cannot_change_its_correction():
+    scores = simulated()
+    folds = stratified_folds(scores.labels, scores.seen, 0)
+    changed = Scores(scores.logits, torch.where(folds == 3, (scores.labels + 5) % 12, scores.labels), scores.seen)
+    before, after = (evaluate(registry.methods(), rows, "crossfit", folds) for rows in (scores, changed))
+    for name in METHODS:
+        assert before[name].graded.margin[folds == 3].equal(after[name].graded.margin[folds == 3])
+        assert before[name].corrections[3].bias.equal(after[name].corrections[3].bias)
+    assert not before["pc"].corrections[0].bias.equal(after["pc"].corrections[0].bias)
+
+
+def test_crossfit_equals_the_obvious_loop():
+    scores = simulated()
+    folds, pooled = stratified_folds(scores.labels, scores.seen, 4), torch.empty_like(scores.logits)
+    assert (scores.labels + 12 * folds).bincount().unique().tolist() == [6]
+    for fold in range(5):
+        others = Scores(scores.logits[folds != fold], scores.labels[folds != fold], scores.seen)
+        pooled[folds == fold] = fit("refine", others)(scores.logits[folds == fold])
+    assert pytest.approx(ush(pooled, scores)[2]) == compare(scores, "refine", seed=4).methods["refine"].H
+
+
+@pytest.mark.parametrize("protocol", ["holdout", "oracle"])
+def test_holdout_and_oracle_fit_on_the_rows_that_they_name(protocol):
+    test, val = simulated(), simulated(seed=1) if protocol == "holdout" else None
+    report = compare(test, "pc", val=val, protocol=protocol)
+    assert pytest.approx(ush(fit("pc", val or test)(test.logits), test)[2]) == report.methods["pc"].H
+    assert ("OPTIMISTIC" in str(report)) == (protocol == "oracle")
+
+
+def test_under_transfer_no_test_label_changes_a_prediction():
+    test, val = simulated(), simulated(9)
+    other = Scores(test.logits, torch.randint(5, (test.rows,), generator=torch.Generator().manual_seed(0)), test.seen)
+    first, second = (evaluate(registry.methods(), rows, "transfer", 0 * test.labels, val) for rows in (test, other))
+    for name in METHODS:
+        assert first[name].graded.predictions().equal(second[name].graded.predictions())
+
+
+def test_with_rotated_columns_every_method_stays_at_chance():
+    generator, seen, labels = torch.Generator().manual_seed(0), torch.arange(30) < 20, torch.arange(30).repeat(40)
+    logits = torch.randn(1200, 30, generator=generator) + 4 * torch.eye(30)[labels]
+    rotated = torch.cat([logits[:, :20].roll(1, 1), logits[:, 20:].roll(1, 1)], 1)
+    assert all(result.H < 100 / 30 for result in compare(Scores(rotated, labels, seen)).methods.values())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"val": simulated(seed=1)}, "name the protocol"),
+        ({"protocol": "holdout"}, "needs validation"),
+        ({"protocol": "oracle", "val": simulated(seed=1)}, "takes no validation"),
+        ({"protocol": "holdout", "val": simulated(9)}, "same classes"),
+        ({"protocol": "holdout", "val": simulated()}, "360 rows of scores are also in"),
+        ({"protocol": "transfer", "val": simulated(9), "target": "frequency"}, "class mix is unknown"),
+        ({"protocol": "best"}, "no protocol 'best'"),
+    ],
+)
+def test_a_protocol_that_would_leak_or_mislead_is_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        compare(simulated(), **options)
+
+
+def test_the_bootstrap_has_the_unbiased_variance_with_two_rows_a_class():
+    scores = simulated(300, 2)
+    grader = Grader(scores.labels, scores.seen)
+    trial = evaluate({"cs": registry.methods()["cs"]}, scores, "oracle", 0 * scores.labels)["cs"]
+    p, (u, s, _) = grader.per_class(trial.graded.predictions()), grader.accuracies(trial.graded.predictions())
+    var_u, var_s = ((p * (100 - p))[group].sum() / group.sum() ** 2 for group in (~scores.seen, scores.seen))
+    expected = (4 * (s**4 * var_u + u**4 * var_s) / (u + s) ** 4) ** 0.5
+    draws = replicates(grader, [trial, trial], 0)
+    assert float(draws[:, 0].std()) == pytest.approx(float(expected), rel=0.08)
+    assert draws[:, 0].equal(draws[:, 1]), "the methods must see the same resampled rows"
+
+
+def test_without_a_real_gain_the_gate_passes_at_most_one_trial_in_twenty():
+    seen, labels, passes = torch.arange(10) < 7, torch.arange(10).repeat(30), 0
+    for seed in range(200):
+        noise = torch.randn(300, 10, generator=torch.Generator().manual_seed(seed))
+        scores = Scores(noise + 2 * torch.eye(10)[labels] + 1.5 * seen, labels, seen)
+        passes += compare(scores, "cs,pc", seed=seed, require="pc>cs", figures=False).passed
+    assert passes <= 10
