@@ -52,7 +52,7 @@ def grid_crossfit(path):
 
 def tuning(name, scores):
     def fresh():
-        return scores.select(torch.ones(scores.rows, dtype=torch.bool))  # nothing is cached from an earlier repeat
+        return pc_plugins.Scores(*inputs)  # nothing is cached from an earlier repeat
 
     inputs = scores.logits, scores.labels, scores.seen
     for method, alphas, settings in ("cs", [0], {}), ("pc", ALPHAS, {"target": "frequency"}):

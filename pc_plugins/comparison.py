@@ -39,7 +39,7 @@ def fit(method: str, scores: Scores | PathLike, **settings: Any) -> Correction:
         scores.graded_labels()
     ((name, function),) = _configured([method], settings).items()
     fitted_on = {"name": scores.name, "rows": scores.rows, "labelled": scores.labels is not None}
-    fitted_on |= {"sha256": _digest(scores), "labels_sha256": labels_digest(scores), "pc-plugins": __version__}
+    fitted_on |= {"sha256": scores.sha256, "labels_sha256": labels_digest(scores), "pc-plugins": __version__}
     return replace(
         function(scores), method=name, seen=scores.seen.clone(), class_names=scores.class_names, fitted_on=fitted_on
     )
@@ -93,6 +93,8 @@ def compare(
     notes = [*test.notes, *(val.notes if val else ())]
     if empty := [test.names[column] for column in (grader.counts == 0).nonzero()[:, 0].tolist()]:
         notes.append(f"Classes without rows compete for predictions, but are left out of the means: {some(empty, 4)}.")
+    if protocol == "crossfit" and grader.counts[grader.counts > 0].median() < 3:
+        notes.append("Most classes have under three rows, so per-class terms can move H by several points either way.")
     report = Report(
         name=test.name,
         protocol=protocol,
@@ -132,7 +134,7 @@ def method_names(methods: str | Sequence[str] | None) -> list[str]:
 
 def labels_digest(scores: Scores) -> str | None:
     """Tells whether two sets of scores are for the same rows, even from different models."""
-    return None if scores.labels is None else hashlib.sha256(scores.labels.sort().values.cpu().numpy().data).hexdigest()
+    return None if scores.labels is None else hashlib.sha256(scores.labels.bincount().cpu().numpy().data).hexdigest()
 
 
 def _digest(scores: Scores) -> str:

@@ -13,8 +13,8 @@ REPLICATES = 1000
 def replicates(grader: Grader, trials: list[Trial], seed: int) -> Tensor:
     """H of each trial on the same resampled rows: replicates x trials."""
     generator = torch.Generator().manual_seed(seed)
-    hits = torch.stack([trial.graded.predictions() == grader.labels for trial in trials], 1) * grader.weights[:, None]
-    earned = torch.cat([hits * ~grader.of_seen[:, None], hits * grader.of_seen[:, None]], 1).cpu()
+    hits = torch.stack([trial.graded.predictions() == grader.labels for trial in trials], 1)
+    earned = (grader.worth[:, :, None] * hits[:, None]).flatten(1).cpu()  # every trial's U, then every trial's S
 
     # A class of one row has no variance of its own, so each group's such classes form one stratum.
     stratum = torch.where(grader.counts[grader.labels] > 1, grader.labels + 2, grader.of_seen).cpu()

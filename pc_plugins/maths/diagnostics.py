@@ -23,8 +23,8 @@ def diagnostics(scores: Scores, grader: Grader, trials: Mapping[str, Trial], fol
         curves[name] = {"U": _listed(curve.U[kept]), "S": _listed(curve.S[kept])}
         predicted = trial.graded.predictions()
         outcome = (predicted != grader.labels).long() + (scores.seen[predicted] != grader.of_seen)
-        shares = grader.weights.new_zeros(6).index_add_(0, outcome + 3 * ~grader.of_seen, grader.weights)
-        confusion[name] = {"seen": _listed(shares[:3]), "unseen": _listed(shares[3:])}
+        shares = grader.worth.new_zeros(3, 2).index_add_(0, outcome, grader.worth)
+        confusion[name] = {"seen": _listed(shares[:, 1]), "unseen": _listed(shares[:, 0])}
     priors = _priors(scores, trials, folds) | {"true": _listed(100 * grader.counts / scores.rows)}
     return {"curves": curves, "confusion": confusion, "priors": priors, "surface": _surface(scores, grader, trials)}
 

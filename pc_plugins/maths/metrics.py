@@ -3,6 +3,7 @@
 A class with no rows is left out of every mean. Its column still competes for the other rows.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -40,14 +41,17 @@ class Grader:
         self.counts = labels.bincount(minlength=len(seen))
         present = self.counts > 0
         in_group = torch.where(seen, (present & seen).sum(), (present & ~seen).sum())
-        self.of_seen = seen.take(labels)
-        self.weights = (100 / (self.counts * in_group).double()).take(labels)
-        """What each row adds to its group's accuracy when it is right."""
+        weights = 100 / (self.counts.clamp_min(1) * in_group).clamp_min(1).double()
+        self.worth = torch.stack([weights * ~seen, weights * seen], 1).index_select(0, labels)
+        """What each row adds to U and to S when it is right."""
+
+    @cached_property
+    def of_seen(self) -> Tensor:
+        return self.seen[self.labels]
 
     def accuracies(self, predictions: Tensor) -> tuple[float, float, float]:
         """U, S and H."""
-        earned = self.weights * (predictions == self.labels)
-        u, s = earned[~self.of_seen].sum(), earned[self.of_seen].sum()
+        u, s = (predictions == self.labels).double() @ self.worth
         return float(u), float(s), float(harmonic(u, s))
 
     def per_class(self, predictions: Tensor) -> Tensor:
@@ -57,13 +61,11 @@ class Grader:
     def curve(self, duel: Duel) -> Curve:
         """A row changes sides once, at its margin, and matters only if it is right within its own group."""
         right = ((duel.seen == self.labels) | (duel.unseen == self.labels)).nonzero()[:, 0]
-        margins, order = duel.margin.take(right).sort()
-        rows = right.take(order)
-        weights = self.weights.take(rows)
-        lost = weights * self.of_seen.take(rows)
-        distinct, ties = margins.unique_consecutive(return_counts=True)
-        ends = ties.cumsum(0) - 1
-        u, s = (torch.nn.functional.pad(x.cumsum(0).take(ends), (1, 0)) for x in (weights - lost, lost))
+        bits = duel.margin.index_select(0, right).view(torch.int32)
+        rows = right.index_select(0, (bits ^ (bits >> 31 & 0x7FFFFFFF)).argsort())  # as floats sort, but faster
+        distinct, ties = duel.margin.index_select(0, rows).unique_consecutive(return_counts=True)
+        passed = self.worth.index_select(0, rows).cumsum(0).index_select(0, ties.cumsum(0) - 1)
+        u, s = torch.nn.functional.pad(passed, (0, 0, 1, 0)).unbind(1)
         return Curve(distinct, u, s[-1] - s)
 
     def metrics(self, duel: Duel) -> dict[str, float]:

@@ -45,7 +45,8 @@ def cs(scores: Scores, *, gamma: float | None = None, target: Target = "halves")
 
 def prior_term(scores: Scores, target: Target) -> Tensor:
     """log(target / prior), where the prior is the model's mean softmax."""
-    return class_mix(target, scores).log() - scores.shortlist.softmax().column_means().clamp_min(1e-20).log()
+    prior = scores.shortlist.softmax().column_means()
+    return class_mix(target, scores).log() - prior.clamp_min(prior[prior > 0].min()).log()  # 0: on no row's shortlist
 
 
 def pc(

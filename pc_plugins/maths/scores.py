@@ -132,7 +132,7 @@ class Scores:
     def classes(self) -> int:
         return len(self.seen)
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         """The class names, or failing those the column numbers."""
         return self.class_names or tuple(map(str, range(self.classes)))
@@ -142,7 +142,8 @@ class Scores:
         step = max(1, BLOCK // self.classes)
         for start in range(0, max(self.logits.shape[0], 1), step):
             block = self.logits[start : start + step]
-            yield block if self._chosen is None else block[self._chosen[start : start + step]]
+            chosen = None if self._chosen is None else self._chosen[start : start + step].nonzero()[:, 0]
+            yield block if chosen is None else block.index_select(0, chosen)
 
     @cached_property
     def shortlist(self) -> Shortlist:
@@ -167,7 +168,7 @@ class Scores:
         """The labels, checked to be enough for U and S."""
         if self.labels is None:
             raise InputError(f"{self.name} has no labels, which are needed to grade it")
-        of_seen = int(self.seen[self.labels].sum())
+        of_seen = int(self.seen.take(self.labels).count_nonzero())
         for group, count in ("seen", of_seen), ("unseen", self.rows - of_seen):
             if count < least:
                 raise InputError(f"{self.name} has {count} rows of {group} classes, and at least {least} are needed")

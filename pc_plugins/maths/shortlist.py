@@ -16,6 +16,8 @@ WHOLE = 2**25
 """Up to this many scores, all are kept."""
 KEPT = 64
 """Beyond that, each row keeps this many classes of each group."""
+NARROW = 256
+"""Up to this many classes, a CPU is several times faster on a matrix that is stored class by class."""
 
 
 class Duel(NamedTuple):
@@ -46,7 +48,8 @@ class Shortlist:
     @classmethod
     def whole(cls, logits: Tensor, seen: Tensor) -> "Shortlist":
         columns = (~seen).argsort(stable=True)[None]
-        values = logits.gather(1, columns.expand(len(logits), -1))
+        narrow = len(seen) <= NARROW and not logits.is_cuda
+        values = logits.T[columns[0]].T if narrow else logits.gather(1, columns.expand(len(logits), -1))
         return cls(values, columns, int(seen.sum()), len(seen), len(logits), Shard())
 
     @classmethod
@@ -54,7 +57,13 @@ class Shortlist:
         if rows * len(seen) <= WHOLE or len(seen) <= 2 * KEPT:
             parts = list(blocks())
             return replace(cls.whole(parts[0] if len(parts) == 1 else torch.cat(parts), seen), rows=rows, shard=shard)
-        usual = shard.total(sum((block.sum(0) for block in blocks()), torch.zeros_like(seen, dtype=torch.float))) / rows
+        moments = torch.zeros(2, len(seen), device=seen.device)
+        for block in blocks():
+            behind = block - block.amax(1, keepdim=True)
+            moments[0] += behind.sum(0)
+            moments[1] += behind.square_().sum(0)
+        usual, square = shard.total(moments) / rows
+        spread = (square - usual**2).clamp_min(1e-6 * square + 1e-30).sqrt()
         groups = [seen.nonzero()[:, 0], (~seen).nonzero()[:, 0]]
         sizes = [min(KEPT, len(group)) for group in groups]
         held = rows if shard.held is None else int(shard.held.sum())
@@ -62,7 +71,8 @@ class Shortlist:
         columns = torch.empty_like(values, dtype=torch.long)
         for block in blocks():
             here = slice(start, start := start + len(block))
-            kept = [group[_likely(block, group, usual, size)] for group, size in zip(groups, sizes, strict=True)]
+            behind = block - block.amax(1, keepdim=True)
+            kept = [_likely(behind, group, usual, spread, size) for group, size in zip(groups, sizes, strict=True)]
             columns[here] = torch.cat(kept, 1)
             values[here] = block.gather(1, columns[here])
         return cls(values, columns, sizes[0], len(seen), rows, shard)
@@ -76,7 +86,7 @@ class Shortlist:
 
     def spread(self, per_class: Tensor) -> Tensor:
         """One value per class, laid out by slot."""
-        return per_class.take(self.columns)
+        return per_class.index_select(0, self.columns.flatten()).view(self.columns.shape)
 
     def plus(self, bias: Tensor) -> "Shortlist":
         return self.having(self.values + self.spread(bias))
@@ -126,14 +136,28 @@ class Shortlist:
         return unit * float(self.shard.total(variance) / self.rows) ** 0.5 or 1.0
 
     def duel(self) -> Duel:
-        columns = self.columns.expand(len(self.values), -1)
-        seen, unseen = self.values[:, : self.split].max(1), self.values[:, self.split :].max(1)
-        best = columns.gather(1, torch.stack([seen.indices, unseen.indices + self.split], 1))
-        return Duel(self.shard.gather(seen.values - unseen.values), *self.shard.gather(best).unbind(1))
+        tops, winners = [], []
+        for group in slice(self.split), slice(self.split, None):
+            top, slot = _row_max(self.values[:, group])
+            tops.append(top)
+            columns = self.columns[:, group]
+            winners.append(
+                columns[0].index_select(0, slot) if self.is_whole else columns.gather(1, slot[:, None])[:, 0]
+            )
+        return Duel(*map(self.shard.gather, (tops[0] - tops[1], *winners)))
 
 
-def _likely(block: Tensor, group: Tensor, usual: Tensor, size: int) -> Tensor:
-    """Positions in `group`: a quarter by score, and the rest by how far the score lies above its class's usual one."""
-    values = block.gather(1, group.expand(len(block), -1))
+def _row_max(values: Tensor) -> tuple[Tensor, Tensor]:
+    """`values.max(1)`. Where rows are adjacent in memory, pooling gives the same, ties included, and is vectorised."""
+    if values.stride(0) != 1 or len(values) < 2:
+        return values.max(1)
+    top, slot = torch.nn.functional.adaptive_max_pool2d(values.T[None, :, None].permute(0, 3, 1, 2), (1, 1), True)
+    return top.flatten(), slot.flatten()
+
+
+def _likely(behind: Tensor, group: Tensor, usual: Tensor, spread: Tensor, size: int) -> Tensor:
+    """A quarter by score, and the rest by how unusual the score is for its class, so that weak classes appear too."""
+    values = behind.gather(1, group.expand(len(behind), -1))
     top = values.topk(max(1, size // 4), sorted=False).indices
-    return values.sub_(usual[group]).scatter_(1, top, torch.inf).topk(size, sorted=False).indices.sort().values
+    unusual = values.sub_(usual[group]).div_(spread[group]).scatter_(1, top, torch.inf)
+    return group[unusual.topk(size, sorted=False).indices.sort().values]

@@ -1,0 +1,103 @@
+"""What patching costs on the real repos, at CUB's sizes: a forward pass, and a whole script."""
+
+import contextlib
+import io
+import sys
+import tempfile
+import time
+from functools import partial
+from types import SimpleNamespace
+
+import torch
+import yaml
+from common import World, data, row, seconds, upstreams
+
+import pc_plugins
+from pc_plugins.hooks.sites import Sites
+
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+SCORES = World(200, 50).scores(4000)
+SEEN, UNSEEN = SCORES.seen.nonzero()[:, 0], (~SCORES.seen).nonzero()[:, 0]
+CE_GZSL = (
+    "--class_embedding att --attSize 312 --resSize 1000 --nz 16 --embedSize 512 --outzSize 64 --ngh 256 --ndh 256 "
+    "--nhF 64 --batch_size 64 --critic_iter 2 --nepoch 1"
+)
+
+
+def transzero():
+    from model import TransZero
+
+    stored = yaml.safe_load((upstreams() / "TransZero/wandb_config/cub_gzsl.yaml").read_text())
+    config = SimpleNamespace(**{key: entry["value"] for key, entry in stored.items()})
+    model = TransZero(config, torch.rand(200, 312), torch.randn(312, 300), SEEN, UNSEEN)
+    return model, partial(model, torch.rand(50 if DEVICE == "cuda" else 4, 2048, 14, 14, device=DEVICE))
+
+
+def psvma():
+    from models.modeling.PSVMAModel.PSVMANet import PSVMANet, create_model
+
+    model = PSVMANet(create_model(num_classes=-1), 768, 312, 200, 50, 28, torch.randn(312, 300).numpy(), device=DEVICE)
+    att, pictures = (
+        torch.rand(200, 312, device=DEVICE),
+        torch.rand(100 if DEVICE == "cuda" else 1, 3, 224, 224, device=DEVICE),
+    )
+    return model, partial(model, pictures, seen_att=att, att_all=att)
+
+
+def forward_pass(repo, build):
+    with pc_plugins.upstream(upstreams() / repo), torch.no_grad():
+        model, forward = build()
+        model.to(DEVICE).eval()
+        with pc_plugins.patch(model, pc_plugins.fit("refine", SCORES, strength=1)):
+            wrapper = vars(model)["forward"]
+
+            def timed(patched):
+                vars(model)["forward"] = wrapper if patched else wrapper.original
+                forward()
+
+            plain, patched = seconds(partial(timed, False), partial(timed, True), repeats=40)
+    row(
+        f"{repo} forward pass with `refine`, {DEVICE}",
+        f"{1e3 * plain:.1f} ms",
+        f"{1e3 * patched:.1f} ms",
+        f"{patched / plain - 1:+.1%}",
+    )
+
+
+def whole_script():
+    script, args = upstreams() / "CE-GZSL/CE_GZSL.py", ["--dataroot", str(data() / "xlsa17"), *CE_GZSL.split()]
+    taken = {False: [], True: []}
+
+    def timed(execute, launch, *arguments):
+        started = time.perf_counter()
+        execute(launch, *arguments)
+        taken[bool(launch.script)].append(time.perf_counter() - started)
+
+    with (
+        tempfile.TemporaryDirectory() as out,
+        contextlib.chdir(out),
+        contextlib.redirect_stdout(io.StringIO()),
+        Sites() as timing,
+    ):
+        timing.wrap("pc_plugins.hooks.launch:Launch.execute", timed)
+        for _ in range(3):
+            with Sites() as sites:
+                launch = pc_plugins.Launch(script.parent, sites)
+                launch.enter([pc_plugins.cpu_fallback])
+                launch.execute(script, args)
+            pc_plugins.run(script, args, out=out, methods="none", overwrite=True)
+    plain, watched = map(min, taken.values())
+    row(
+        f"CE-GZSL for one epoch under `run`, {DEVICE}",
+        f"{plain:.1f} s",
+        f"{watched:.1f} s",
+        f"{watched / plain - 1:+.1%}",
+    )
+
+
+if __name__ == "__main__":
+    forward_pass("TransZero", transzero)
+    forward_pass("PSVMA", psvma)
+    if "--forward" not in sys.argv:
+        whole_script()

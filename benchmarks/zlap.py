@@ -1,0 +1,54 @@
+"""Our ZLAP stage against its authors' code (a clone of cdb342/IJCAI-2022-ZLA), on the same generated rows."""
+
+import time
+from dataclasses import replace
+from types import SimpleNamespace
+
+import torch
+from common import data, row, upstreams
+
+import pc_plugins
+from pc_plugins.files.xlsa import read_xlsa
+from pc_plugins.hooks.sites import Sites
+from pc_plugins.maths.metrics import Grader
+from pc_plugins.training.classifiers import fit_classifiers
+from pc_plugins.training.generators import with_generated
+from pc_plugins.training.scaling import Scaler
+
+SIGMA = 30  # the paper's for CUB
+
+
+def theirs(task, seen):
+    """Their 60 epochs on min-max scaled features, with the best epoch chosen on test."""
+    scale, of_seen = Scaler.of(task.features[seen[task.labels]], centred=False), seen[task.test_labels]
+    loader = SimpleNamespace(
+        seenclasses=seen.nonzero()[:, 0], unseenclasses=(~seen).nonzero()[:, 0], attribute=task.attributes
+    )
+    for name, rows in ("seen", of_seen), ("unseen", ~of_seen):
+        vars(loader).update(
+            {f"test_{name}_feature": scale(task.test_features[rows]), f"test_{name}_label": task.test_labels[rows]}
+        )
+    with Sites() as sites:
+        pc_plugins.Launch(upstreams() / "IJCAI-2022-ZLA", sites, settings={"device": "cpu"}).enter(
+            [pc_plugins.cpu_fallback]
+        )
+        from classifier_ZLAP import CLASSIFIER
+
+        offset, sizes = pc_plugins.ZLA(task.counts, SIGMA, seen).offset(), [1024, task.features.shape[1]]
+        return 100 * float(
+            CLASSIFIER(offset, 0, sizes, scale(task.features), task.labels, loader, True, 1e-4, 0.5, 60, 512).H
+        )
+
+
+def ours(task, seen):
+    (classifier,) = fit_classifiers(task, seen, [SIGMA], pc_plugins.Recipe())
+    return Grader(task.test_labels, seen).accuracies(classifier(task.test_features).argmax(1))[2]
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    real = read_xlsa(data() / "xlsa17/CUB").task()
+    task = with_generated(real, replace(pc_plugins.Recipe.preset("paper"), hidden=1024, generator_epochs=20))
+    for stage in theirs, ours:
+        started = time.perf_counter()
+        row(stage.__name__, stage(task, real.seen), f"{time.perf_counter() - started:.1f} s")
