@@ -17,13 +17,21 @@ Out = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
 
 
 def demo(
-    seed: Seed = 0, require: Require = None, json: Output = None, html: Output = None, force: Force = False
+    seed: Seed = 0,
+    save: Annotated[Path | None, Option(metavar="FILE", help="Keep the scores, to try the other commands on.")] = None,
+    require: Require = None,
+    json: Output = None,
+    html: Output = None,
+    force: Force = False,
 ) -> None:
     """Train a small model on data made on the spot, patch it, and compare."""
     from pc_plugins.demo import demo_scores
 
-    outputs = planned(None, force, json=json, html=html)
-    publish([pc_plugins.compare(demo_scores(seed), seed=seed, require=require or ())], outputs, None, force)
+    outputs, scores = planned(None, force, json=json, html=html), demo_scores(seed)
+    if save:
+        pc_plugins.save_scores(scores, save, overwrite=force)
+    report = pc_plugins.compare(scores, seed=seed, require=require or (), figures=bool(html))
+    publish([report], outputs, None, force)
 
 
 def run(

@@ -31,7 +31,7 @@ class Example:
     logits: Tensor
     """For the evaluated rows, in any order: plain logits in class order, without the repo's calibration."""
     labels: Tensor
-    """Their classes. Rows of one class are in the order in which they are evaluated."""
+    """Their classes."""
     seen: Any
     loss: Callable[[], Tensor] | None = None
     """The repo's classification loss on one training batch, without a step of the optimiser."""
@@ -81,7 +81,6 @@ class AdapterContract:
         return patch(example.model, *changes, adapter=adapter, seen=example.seen)
 
     def _captured(self, example: Example, **fields: Any) -> Scores:
-        """Sorted by label."""
         try:
             with self._patch(example, **fields) as tap:
                 example.evaluate()
@@ -94,8 +93,7 @@ class AdapterContract:
         _require(scores.rows == len(example.labels), problem + "a wrong order puts rows in the other group")
         if scores.labels is None:
             scores.labels = example.labels.to(scores.seen.device)
-        order = scores.labels.argsort(stable=True)
-        return Scores(scores.logits[:][order].cpu(), scores.labels[order].cpu(), scores.seen.cpu())
+        return Scores(scores.logits[:].cpu(), scores.labels.cpu(), scores.seen.cpu())
 
     def _changes(self, example: Example) -> tuple[Correction, ZLA]:
         """A correction under which the classes run close, so that any stray bias changes predictions."""
@@ -118,19 +116,19 @@ class AdapterContract:
         _require(found == declared, f"wrong kind: the adapter says {declared}, but the scores look like {found}")
 
     def test_order_and_bias_round_trip(self, example: Example) -> None:
-        scores, order = self._captured(example), example.labels.argsort(stable=True)
-        ours, true = _centred(scores.logits[:]), _centred(example.logits.detach()[order].cpu().float())
-        if not _close(ours, true):
-            _require(
-                not _close(ours - ours.mean(0), true - true.mean(0)),
-                "a bias is left in the scores: declare it as `bias`",
-            )
-            as_sets = (x.sort(0).values.sort(1).values for x in (ours, true))
-            _require(not _close(*as_sets), "wrong order: the columns are not in class order; check `order`")
-            raise AssertionError(
-                "the captured scores are not the example's logits: check `scores`, `kind`, `order` and `bias`"
-            )
-        _require(example.labels[order].cpu().equal(scores.graded_labels()), "wrong labels: check `labels` and `order`")
+        scores = self._captured(example)
+        ours, true = _centred(scores.logits[:]), _centred(example.logits.detach().cpu().float())
+        if not _close(*(x.sort(0).values for x in (ours, true))):  # sorted, since the evaluator may shuffle its rows
+            spreads = [(x - x.mean(0)).sort(0).values for x in (ours, true)]
+            _require(not _close(*spreads), "a bias is left in the scores: declare it as `bias`")
+            in_any_order = (x.sort(1).values for x in spreads)
+            _require(not _close(*in_any_order), "wrong order: the columns are not in class order; check `order`")
+            raise AssertionError("the captured scores are not the example's logits: check `scores`, `kind` and `bias`")
+        by_class = (
+            torch.zeros(scores.classes, scores.classes).index_add(0, y.cpu(), x)
+            for x, y in [(ours, scores.graded_labels()), (true, example.labels)]
+        )
+        _require(_close(*by_class), "wrong labels: check `labels` and `order`")
         with self._patch(example, accuracy=registry.named_adapter(self.adapter).accuracy):
             example.evaluate()
 

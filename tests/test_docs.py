@@ -1,0 +1,41 @@
+"""Every `sh` and `python` block of the docs runs, page by page. Those marked `console` need clones or downloads."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, simulated
+
+import pc_plugins
+
+BLOCK = re.compile(r'^```(sh|python)(?: title="(.*)")?\n((?s:.*?))^```', re.MULTILINE)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path, xlsa):
+    shutil.copy(ROOT / "examples/tutorial/experiment.py", tmp_path)
+    shutil.copytree(xlsa, tmp_path / "data/CUB")
+    for name, scores in ("scores", simulated(each=100)), ("val", simulated(9)), ("new", simulated(seed=1)):
+        pc_plugins.save_scores(scores, tmp_path / f"{name}.npz")
+    commands, program = [], []
+    for language, title, code in BLOCK.findall(page.read_text()):
+        if title:
+            (tmp_path / title).write_text(code)
+        else:
+            (commands if language == "sh" else program).append(code.replace("> adapter.py", "> draft.py"))
+    (tmp_path / "page.py").write_text("\n".join(program))
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    script = "\n".join([*commands, "python page.py"])
+    done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=os.environ | path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("docs/*/*.md")], ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
