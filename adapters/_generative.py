@@ -53,7 +53,7 @@ def _features(at: Calls) -> dict[str, torch.Tensor]:
 
 
 def _flags(launch: Launch, name: str) -> list[str]:
-    """Settings become flags, after the script's own so that they win. `data` also sets every size that follows from it."""
+    """Settings become flags, after the script's own so that they win. `data` also sets the sizes."""
     flags: dict[str, object] = {}
     if "data" in launch.settings:
         path = existing(launch.settings.pop("data"), XLSA17).resolve()

@@ -31,7 +31,7 @@ def pc_adapters() -> list[Adapter]:
         ),
         watch={"trainer": "models.engine.trainer:do_train"},
         counts=_counts,
-        shims=[cpu_fallback, visible_gpus, no_apex, relu_copy, open_console],
+        shims=[cpu_fallback, visible_gpus, no_apex, relu_copy],
         configure=configure,
     )
     return [adapter]
@@ -66,13 +66,3 @@ def relu_copy(launch: Launch) -> None:
         attention.act.register_forward_hook(lambda _, __, out: out.clone() if out.requires_grad else None)
 
     launch.sites.wrap(f"{NET}:AnyAttention.__init__", build, optional=True)
-
-
-def open_console(launch: Launch) -> None:
-    """The logger does not close standard output when it is collected."""
-
-    def build(original: Callable[..., None], logger: Any, *args: Any, **kwargs: Any) -> None:
-        original(logger, *args, **kwargs)
-        logger.console = SimpleNamespace(write=logger.console.write, flush=logger.console.flush, close=lambda: None)
-
-    launch.sites.wrap("models.utils.utils:ReDirectSTD.__init__", build, optional=True)

@@ -26,8 +26,8 @@ def pc_adapters() -> list[Adapter]:
 def _refuse_video(script: Path | None) -> None:
     if script and script.name == "train_actions.py":
         raise InputError(
-            "train_actions.py cannot be compared: it picks a seen or an unseen classifier by each row's true group, so it "
-            "has no scores over all classes. As published it also stops at `import util`, a module that the repo lacks"
+            "train_actions.py cannot be compared: it picks a seen or an unseen classifier by each row's true group, "
+            "so it has no scores over all classes. As published it also stops at `import util`, which the repo lacks"
         )
 
 

@@ -15,7 +15,6 @@ from common import World, data, row, seconds, upstreams
 import pc_plugins
 from pc_plugins.hooks.sites import Sites
 
-
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SCORES = World(200, 50).scores(4000)
 SEEN, UNSEEN = SCORES.seen.nonzero()[:, 0], (~SCORES.seen).nonzero()[:, 0]

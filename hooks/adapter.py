@@ -44,7 +44,7 @@ class Adapter:
 
     name: str
     _: KW_ONLY
-    head: str
+    head: Targets
     """The callable that returns the scores, or receives them."""
     scores: str | Rewrite = "head.result"
     kind: Kind = "logits"

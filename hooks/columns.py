@@ -14,6 +14,8 @@ from pc_plugins.maths.kinds import from_logits, to_logits, widen
 from pc_plugins.maths.scores import seen_mask
 from pc_plugins.maths.zla import ZLA
 
+PARTIAL = "Calls that score only some classes, as in a ZSL pass or an episode, must be left out with `when` or `skip`"
+
 
 class Columns:
     """Worked out once for many batches, since it has to wait for the device."""
@@ -25,7 +27,12 @@ class Columns:
             declared = at._read("seen", adapter.seen)
         except NotCalled:
             declared = None
-        own, self.seen = (None if x is None else seen_mask(x, self.width).to(self.device) for x in (declared, seen))
+        try:
+            own, self.seen = (x if x is None else seen_mask(x, self.width).to(self.device) for x in (declared, seen))
+        except InputError as error:
+            raise InputError(
+                f"scores of {self.width} columns do not fit the seen classes ({error}). {PARTIAL}"
+            ) from None
         self.order: Tensor | None = None
         """The class of each column."""
         if adapter.order == "seen-first":
@@ -38,7 +45,7 @@ class Columns:
         if own is not None:
             if self.seen is not None and not self.seen.equal(self.to_classes(own)):
                 raise InputError(
-                    "the model has other seen classes than the correction, the counts or seen were made for"
+                    "the model's `seen` names other classes than those given to patch() or in the correction"
                 )
             self.seen = self.to_classes(own)
 
@@ -83,9 +90,9 @@ class Columns:
         counts = self.zla.train_counts
         if counts is None and self.adapter.counts is not None:
             counts = torch.as_tensor(self.at._read("counts", self.adapter.counts)).to(self.device)
-            counts = self.to_classes(torch.nn.functional.pad(counts, (0, self.width - len(counts))))
+            counts = self.to_classes(torch.nn.functional.pad(counts, (0, max(0, self.width - len(counts)))))
         if counts is not None and len(counts) != self.width:
-            raise InputError(f"ZLA has counts for {len(counts)} classes, but the loss sees {self.width} columns")
+            raise InputError(f"ZLA has counts for {len(counts)} classes, but the loss sees {self.width}. {PARTIAL}")
         return self.to_columns(checked_offset(replace(self.zla, train_counts=counts, seen=self.seen)).to(self.device))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TextIO
 from unittest import mock
 
 import torch
@@ -77,8 +77,8 @@ class Launch:
             sys,
             argv=[str(script), *args],
             path=[str(script.resolve().parent), *sys.path],
-            stdout=sys.stdout,
-            stderr=sys.stderr,
+            stdout=_KeptOpen(sys.stdout),
+            stderr=_KeptOpen(sys.stderr),
         ):
             ours, sys.modules["__main__"], folder = sys.modules["__main__"], main, Path.cwd()
             try:
@@ -96,6 +96,19 @@ class Launch:
     def check_settings(self) -> None:
         if self.settings:
             raise InputError(f"--set {some(self.settings)}: this adapter has no such setting")
+
+
+class _KeptOpen:
+    """A standard stream for a script. Loggers like to close theirs, and the report is still to be printed."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def close(self) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 class _Definitions(MutableMapping[str, Any]):

@@ -1,5 +1,6 @@
 """`patch()`: find a model's adapter, and attach to the model through it."""
 
+import sys
 from collections.abc import Sequence
 from functools import partial
 from types import ModuleType, SimpleNamespace
@@ -56,8 +57,9 @@ def patch(
             sites.attached.append("forward")
         for role, target in chosen.targets():
             sites.locate(target, partial(_attach, tap, sites, model, role), optional=role in chosen.watch)
-        if chosen.head and chosen.head not in sites.attached:
-            raise PatchError(f"nothing to attach to: the module of {chosen.head} has not been imported")
+        heads = [target for role, target in chosen.targets() if role == "head"]
+        if heads and not set(heads) & set(sites.attached):
+            raise PatchError(f"nothing to attach to: the module of {' or '.join(heads)} has not been imported")
     except BaseException:
         sites.close()
         raise
@@ -71,7 +73,7 @@ def given_seen(adapter: Adapter, seen: Any, correction: Correction | None, zla: 
     seen = next((x for x in (seen, correction and correction.seen, zla and zla.seen) if x is not None), None)
     if zla and zla.train_counts is None and adapter.counts is None:
         raise InputError(
-            f"ZLA needs train_counts here: the {adapter.name} adapter does not say how often the loss sees each class"
+            f"ZLA needs train_counts, how often the loss sees each class, or `counts` in the {adapter.name} adapter"
         )
     if zla and zla.train_counts is not None:
         counted = torch.as_tensor(zla.train_counts) > 0
@@ -115,7 +117,10 @@ def _attach(tap: Tap, sites: Sites, model: Any, role: str, owner: Any, name: str
     if role == "head":
         claim(sites, owner if instance is None else instance)
     if instance is None:
-        sites.enter_context(Wrapper(owner, name, tap.around(role)))
+        function, modules = getattr(owner, name), [m for m in list(sys.modules.values()) if isinstance(m, ModuleType)]
+        # `from evaluation import validate` leaves a function in other modules too.
+        for holder in {owner, *(module for module in modules if vars(module).get(name) is function)}:
+            sites.enter_context(Wrapper(holder, name, tap.around(role)))
         return
     tap.at._latest[role] = SimpleNamespace(self=instance)
     # Attached outside DistributedDataParallel and torch.compile, the patch needs neither to know of it.

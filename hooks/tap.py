@@ -44,7 +44,7 @@ class Tap:
         self.on_evaluation: Callable[[Rows], None] | None = None
         self._sites, self._dealt = sites, Dealt()
         self._columns: Columns | None = None
-        self._stale = self._trained = False
+        self._stale = self.trained = False
         self._batches: list[Tensor] = []
         self._labelled: list[tuple[Rows, Any]] = []
         self._pass: dict[str, list[Tensor]] = {}
@@ -82,8 +82,8 @@ class Tap:
         if not local and (given or world()[1] > 1):
             if ids is None or len(ids) != len(rows.logits):
                 raise PatchError(
-                    "rows that ranks share cannot be told apart: draw them with a DistributedSampler, give each row's id "
-                    "with label(labels, rows=ids), or ask for scores(local=True)"
+                    "rows that ranks share cannot be told apart: draw them with a DistributedSampler, give each "
+                    "row's id with label(labels, rows=ids), or ask for scores(local=True)"
                 )
             rows = rows.across_ranks(ids)
         return self.as_scores(rows)
@@ -114,7 +114,8 @@ class Tap:
     def __repr__(self) -> str:
         doing = [f"correcting with {self.correction.method}"] if self.correction else ["watching"]
         doing += [f"ZLA with σ = {self.zla.sigma:g}"] if self.zla else []
-        return f"<Tap {self.adapter.name}, {', '.join(doing)}: {', '.join(dict.fromkeys(self._sites.attached)) or 'removed'}>"
+        attached = ", ".join(dict.fromkeys(self._sites.attached)) or "removed"
+        return f"<Tap {self.adapter.name}, {', '.join(doing)}: {attached}>"
 
     def around(self, role: str, instance: object = None, function: Callable[..., Any] | None = None) -> Around:
         """The wrapper for one role. `function` gives the argument names where the wrapped callable hides them."""
@@ -172,7 +173,7 @@ class Tap:
     def _head(self) -> None:
         adapter, at = self.adapter, self.at
         if self._is_training("head"):
-            self._trained = True
+            self.trained = True
             self.evaluations.partial.clear()
             self._dealt.passes.clear()
             if adapter.loss is None:
@@ -272,7 +273,7 @@ class Tap:
         return labels.to(logits.device, non_blocking=logits.is_cuda)
 
     def _nothing_captured(self) -> PatchError:
-        if self._trained:
+        if self.trained:
             return PatchError(
                 "no scores were captured, as the model ran in training mode: use eval() or torch.no_grad()"
             )

@@ -175,8 +175,8 @@ def _configured(names: Sequence[str], settings: Mapping[str, Any]) -> dict[str, 
 def _protocol(protocol: str | None, test: Scores, val: Scores | None) -> str:
     if protocol is None and val is not None:
         raise InputError(
-            "with --val, name the protocol: --protocol holdout if both files come from one model, or --protocol transfer "
-            "if the validation model was trained on a class-disjoint split"
+            "with --val, name the protocol: --protocol holdout if both files come from one model, or "
+            "--protocol transfer if the validation model was trained on a class-disjoint split"
         )
     protocol = (protocol or "crossfit").lower()
     registry.get("protocol", PROTOCOLS, protocol)

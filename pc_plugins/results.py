@@ -22,7 +22,7 @@ def reserve(out: PathLike | None, overwrite: bool) -> Path:
             ignore.write_text("*\n")
         out = Path("pc-plugins-runs", time.strftime("%Y%m%d-%H%M%S"))
     check_free([Path(out, "report.json"), *earlier(Path(out))], overwrite)
-    return Path(out).absolute()
+    return Path(out).resolve()
 
 
 def earlier(out: Path) -> list[Path]:

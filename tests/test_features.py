@@ -77,7 +77,7 @@ def test_an_interrupted_run_resumes(cli, refused, command, monkeypatch, tmp_path
             raise KeyboardInterrupt
         return open_picture(path)
 
-    cli(*command[:-1], "unbroken")
+    cli(*command[:-1], "unbroken", "--device", "cpu")
     monkeypatch.setattr(backbone, "CHUNK", 16)
     monkeypatch.setattr(backbone, "open_picture", counting)
     monkeypatch.setattr("os.cpu_count", lambda: 1)

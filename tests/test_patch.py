@@ -4,7 +4,7 @@ from collections import namedtuple
 
 import pytest
 import torch
-from helpers import simulated
+from helpers import simulated, ush
 from torch import nn
 
 import pc_plugins
@@ -193,3 +193,11 @@ def test_probabilities_in_another_order_that_only_a_function_receives():
 
 def test_the_public_names_all_resolve():
     assert all(getattr(pc_plugins, name) for name in pc_plugins.__all__)
+
+
+def test_a_function_that_was_imported_by_name_is_reached_too():
+    adapter = Adapter("f", head="helpers:ush", scores="head.logits")
+    expected = ush(CORRECTION(X), SCORES)
+    with torch.no_grad(), patch(ush, CORRECTION, adapter=adapter):
+        assert ush(X, SCORES) == expected
+    assert ush(X, SCORES) != expected

@@ -109,7 +109,7 @@ def test_the_finder_sees_through_training_in_a_constructor(cli, xlsa):
 
 
 def test_the_finder_watches_a_model_in_python():
-    with pc_plugins.upstream(LOOKALIKES / "TransZero"):
+    with pc_plugins.upstream(LOOKALIKES / "TransZero", device="cpu"):
         from adapter_examples import transzero
 
         example = transzero()
@@ -117,3 +117,16 @@ def test_the_finder_watches_a_model_in_python():
             example.evaluate()
     assert 'head="model:TransZero.forward"' in finder.declaration()
     assert '# bias="head.self.vec_bias"' in finder.declaration()
+
+
+def test_a_script_without_a_model_class_whose_logger_closes_the_console(cli):
+    Path("bare.py").write_text(
+        "import sys, torch\n"
+        "def score(x): return x[None] * 2\n"
+        "def test(x, y, seen): return (score(x).argmax(2)[0] == y).float().mean()\n"
+        "y = torch.arange(4).repeat(10)\n"
+        "test(torch.eye(4)[y] + torch.rand(40, 4), y, torch.tensor([0, 2]))\n"
+        "sys.stdout.close()\n"
+    )
+    Path("draft.py").write_text(cli("find", "bare.py").out.replace("accuracy=", "# "))
+    assert "40 rows, 2 seen and 2 unseen" in cli("run", "--plugin", "draft.py", "bare.py").out

@@ -1,4 +1,4 @@
-"""A small GZSL experiment on synthetic features, written the way research scripts are. It knows nothing of pc-plugins."""
+"""A small GZSL experiment on synthetic features, written as research scripts are, unaware of pc-plugins."""
 
 import torch
 from torch import nn

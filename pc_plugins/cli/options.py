@@ -11,7 +11,9 @@ from pc_plugins.errors import InputError
 
 Force = Annotated[bool, Option("--force", help="Replace results that are there already.")]
 Methods = Annotated[str | None, Option(metavar="cs,pc", help="The methods to compare.  [default: all]")]
-Seed = Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="For everything that is drawn at random.")]
+Seed = Annotated[
+    int, Option(min=0, max=2**32 - 1, metavar="N", help="For our own random draws; a script keeps its own seed.")
+]
 Plugins = Annotated[list[Path] | None, Option("--plugin", metavar="FILE", help="Load a plugin from a Python file.")]
 
 Kind = Annotated[str | None, Option(help="logits, log-probabilities or probabilities.  [default: from the values]")]

@@ -168,7 +168,7 @@ def _safetensors(path: Path) -> dict[str, Array]:
         shape = tuple(file.get_slice(name).get_shape())
         return _tensor(name, shape, lambda: safetensors.safe_open(path, "pt").get_tensor(name))
 
-    kind = {"kind": np.array(text) for key, text in (file.metadata() or {}).items() if key == "kind"}
+    kind = {key: np.array(text) for key, text in (file.metadata() or {}).items() if key == "kind"}
     return {name: array(name) for name in file.keys()} | kind  # noqa: SIM118 - not a dict
 
 

@@ -192,8 +192,8 @@ def _base(ids: np.ndarray, classes: int, what: str, otherwise: int | None = None
         return 1
     if otherwise is None:
         raise InputError(
-            f"{what} run from {ids.min():g} to {ids.max():g} with {classes} classes, so they may be 0-based or 1-based: "
-            "say --base 0 or --base 1"
+            f"{what} run from {ids.min():g} to {ids.max():g} with {classes} classes, so they may be 0-based or "
+            "1-based: say --base 0 or --base 1"
         )
     return otherwise
 

@@ -21,7 +21,7 @@ def replicates(grader: Grader, trials: list[Trial], seed: int) -> Tensor:
     stratum, order = stratum.sort(stable=True)
     sizes = stratum.bincount()
     size, first = sizes[stratum], (sizes.cumsum(0) - sizes)[stratum]
-    # Drawing n - 1 of a class's n rows (Rao and Wu) undoes the plain bootstrap's shrinking of the variance by (n - 1) / n.
+    # Drawing n - 1 of a class's n rows (Rao and Wu) keeps the variance from shrinking by (n - 1) / n.
     earned = (earned[order] * (size / (size - 1).clamp_min(1).double())[:, None]).float()
     drawn = (torch.arange(len(size)) > first) | (size == 1)
     size, first = size[drawn], first[drawn]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pc_plugins.maths.scores import Scores
-from pc_plugins.maths.shortlist import Shortlist
+from pc_plugins.maths.shortlist import Shortlist, collect
 
 RANK = 128
 """The most principal components of the scores that are kept."""
@@ -30,7 +30,7 @@ class Discriminant:
     def __init__(self, scores: Scores) -> None:
         self.shard = shard = scores.shard
         self.project = _components(scores)
-        features = torch.cat([block @ self.project for block in _centred(scores)])
+        features = collect((block @ self.project for block in _centred(scores)), shard.count(scores.rows))
         self.centre = shard.total(features.sum(0)) / scores.rows
         fold = shard.mine(torch.arange(scores.rows, device=features.device) % FOLDS)
         self.folds = [(fold == k).nonzero()[:, 0] for k in range(FOLDS)]
@@ -50,7 +50,7 @@ class Discriminant:
             held_out[self.folds[k]] = part.products(self.features[k], weights) + part.spread(constant)
             expand += weights / FOLDS
             bias += (constant - weights @ self.centre) / FOLDS
-        return Linear(assignments.having(held_out), expand.T, bias)
+        return Linear(assignments.having(held_out), expand.T.contiguous(), bias)
 
 
 def _solve(sums: Tensor, counts: Tensor, scatter: Tensor) -> tuple[Tensor, Tensor]:

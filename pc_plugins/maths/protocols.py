@@ -11,7 +11,7 @@ from torch import Tensor
 from pc_plugins.errors import InputError
 from pc_plugins.maths.correction import Correction, Method
 from pc_plugins.maths.scores import Scores
-from pc_plugins.maths.shortlist import Duel, Shortlist
+from pc_plugins.maths.shortlist import Duel, Shortlist, collect
 
 FOLDS = 5
 PROTOCOLS = {
@@ -62,11 +62,13 @@ def evaluate(
 
 def duels(scores: Scores, corrections: list[Correction]) -> list[Duel]:
     """Apply each correction to every score, in one pass."""
-    found = [[Shortlist.whole(c.apply(block), scores.seen).duel() for c in corrections] for block in scores.blocks()]
-    return [
-        Duel(*(scores.shard.gather(torch.cat(field)) for field in zip(*parts, strict=True)))
-        for parts in zip(*found, strict=True)
-    ]
+
+    def per_row(block: Tensor) -> Tensor:
+        found = (Shortlist.whole(correction.apply(block), scores.seen).duel() for correction in corrections)
+        return torch.stack([torch.stack(duel, 1) for duel in found], 1)  # single precision holds any class number
+
+    found = scores.shard.gather(collect(map(per_row, scores.blocks()), scores.shard.count(scores.rows)))
+    return [Duel(margin.contiguous(), seen.long(), unseen.long()) for margin, seen, unseen in found.permute(1, 2, 0)]
 
 
 def _fitting_rows(test: Scores, protocol: str, folds: Tensor, val: Scores | None) -> Iterator[Scores]:

@@ -19,6 +19,10 @@ class Shard:
     held: Tensor | None = None
     """A mask over all rows, or None where one process holds them all."""
 
+    def count(self, rows: int) -> int:
+        """How many of all the rows are held here."""
+        return rows if self.held is None else int(self.held.sum())
+
     def mine(self, per_row: Tensor) -> Tensor:
         """Of one value per row, those of the rows held here."""
         return per_row if self.held is None else per_row[self.held]

@@ -1,8 +1,10 @@
 """The scores that fitting looks at: all of them where they are few, otherwise each row's most likely classes."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -18,6 +20,15 @@ KEPT = 64
 """Beyond that, each row keeps this many classes of each group."""
 NARROW = 256
 """Up to this many classes, a CPU is several times faster on a matrix that is stored class by class."""
+
+
+def collect(parts: Iterator[Tensor], rows: int) -> Tensor:
+    """`torch.cat`, without keeping the parts: between large temporaries they would fragment gigabytes of heap."""
+    first = next(parts)
+    joined, start = first.new_empty(rows, *first.shape[1:]), 0
+    for part in chain([first], parts):
+        joined[start : (start := start + len(part))] = part
+    return joined
 
 
 class Duel(NamedTuple):
@@ -44,6 +55,8 @@ class Shortlist:
     rows: int
     """Over all ranks."""
     shard: Shard
+    by_class: list[Tensor] = field(default_factory=list)
+    """The slots sorted by class: worked out once, and shared by all shortlists with these columns."""
 
     @classmethod
     def whole(cls, logits: Tensor, seen: Tensor) -> "Shortlist":
@@ -66,8 +79,7 @@ class Shortlist:
         spread = (square - usual**2).clamp_min(1e-6 * square + 1e-30).sqrt()
         groups = [seen.nonzero()[:, 0], (~seen).nonzero()[:, 0]]
         sizes = [min(KEPT, len(group)) for group in groups]
-        held = rows if shard.held is None else int(shard.held.sum())
-        values, start = usual.new_empty(held, sum(sizes)), 0
+        values, start = usual.new_empty(shard.count(rows), sum(sizes)), 0
         columns = torch.empty_like(values, dtype=torch.long)
         for block in blocks():
             here = slice(start, start := start + len(block))
@@ -96,42 +108,52 @@ class Shortlist:
         odds = (self.values - self.values.amax(1, keepdim=True)).clamp_min_(-45).exp_()
         return self.having(odds.div_(odds.sum(1, keepdim=True)))
 
+    @cached_property
+    def _sparse(self) -> Tensor:
+        starts = torch.arange(len(self.values) + 1, device=self.values.device) * self.values.shape[1]
+        return _csr(starts, self.columns.flatten(), self.values.flatten(), self.classes)
+
+    @cached_property
+    def _transposed(self) -> Tensor:
+        if not self.by_class:
+            order = self.columns.flatten().int().argsort(stable=True).int()
+            starts = torch.nn.functional.pad(self.columns.flatten().bincount(minlength=self.classes).cumsum(0), (1, 0))
+            self.by_class.extend([order, starts, order // self.values.shape[1]])
+        order, starts, rows = self.by_class
+        return _csr(starts, rows, self.values.flatten().index_select(0, order), len(self.values))
+
     def row_sums(self, per_class: Tensor) -> Tensor:
         """The matrix times a vector."""
-        weights = self.spread(per_class)
-        return self.values @ weights[0] if self.is_whole else weights.mul_(self.values).sum(1)
+        return self.values @ self.spread(per_class)[0] if self.is_whole else self._sparse @ per_class
+
+    def class_sums(self, per_row: Tensor) -> Tensor:
+        """The transposed matrix times a vector, or times one feature vector per row."""
+        if not self.is_whole:
+            return self.shard.total(self._transposed @ per_row)
+        sums = self.values.T @ per_row
+        return self.shard.total(torch.empty_like(sums).index_copy_(0, self.columns[0], sums))
 
     def column_means(self, per_row: Tensor | None = None) -> Tensor:
         """The mean of each class's column, with the rows weighted if asked."""
-        weights = self.values.new_ones(len(self.values)) if per_row is None else per_row
-        terms = weights @ self.values if self.is_whole else weights[:, None] * self.values
-        sums = self.values.new_zeros(self.classes).scatter_add_(0, self.columns.flatten(), terms.flatten())
-        return self.shard.total(sums) / self.rows
-
-    def class_sums(self, features: Tensor) -> Tensor:
-        """The transposed matrix times one feature vector per row: classes x features."""
-        sums = features.new_zeros(self.classes, features.shape[1])
-        if self.is_whole:
-            return self.shard.total(sums.index_add_(0, self.columns[0], self.values.T @ features))
-        for values, columns, part in zip(*(x.split(128) for x in (self.values, self.columns, features)), strict=True):
-            sums.index_add_(0, columns.flatten(), (values[:, :, None] * part[:, None]).flatten(0, 1))
-        return self.shard.total(sums)
+        return self.class_sums(self.values.new_ones(len(self.values)) if per_row is None else per_row) / self.rows
 
     def products(self, features: Tensor, per_class: Tensor) -> Tensor:
         """For each slot, its row's feature vector times its class's."""
         if self.is_whole:
             return features @ per_class[self.columns[0]].T
         parts = zip(self.columns.split(128), features.split(128), strict=True)
-        return torch.cat([(torch.embedding(per_class, columns) @ part[:, :, None])[:, :, 0] for columns, part in parts])
+        found = ((torch.embedding(per_class, columns) @ part[:, :, None])[:, :, 0] for columns, part in parts)
+        return collect(found, len(features))
 
     def take(self, rows: Tensor) -> "Shortlist":
         """Some of the rows held here, by position."""
-        return replace(self, values=self.values[rows], columns=self.columns if self.is_whole else self.columns[rows])
+        columns = self.columns if self.is_whole else self.columns[rows]
+        return replace(self, values=self.values[rows], columns=columns, by_class=[])
 
     @cached_property
     def scale(self) -> float:
         """The root mean square distance of a score from its row's mean."""
-        unit = float(self.shard.total(self.values.abs().sum(dtype=torch.float64))) / self.rows or 1.0
+        unit = float(self.shard.total(self.values.abs().amax(1).sum(dtype=torch.float64))) / self.rows or 1.0
         variance = (self.values / unit).var(1, correction=0).sum()
         return unit * float(self.shard.total(variance) / self.rows) ** 0.5 or 1.0
 
@@ -145,6 +167,11 @@ class Shortlist:
                 columns[0].index_select(0, slot) if self.is_whole else columns.gather(1, slot[:, None])[:, 0]
             )
         return Duel(*map(self.shard.gather, (tops[0] - tops[1], *winners)))
+
+
+def _csr(starts: Tensor, columns: Tensor, values: Tensor, width: int) -> Tensor:
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # that sparse tensors are in beta
+        return torch.sparse_csr_tensor(starts.int(), columns.int(), values, (len(starts) - 1, width))
 
 
 def _row_max(values: Tensor) -> tuple[Tensor, Tensor]:

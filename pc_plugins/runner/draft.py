@@ -69,6 +69,7 @@ def _is_accuracy(result: Any) -> bool:
 
 
 def declaration(folder: str, head: Candidate, passes: Sequence[Pass]) -> str:
+    partial = any(done.width < head.width for done in passes)
     passes = [done for done in passes if done.width == head.width]
     around = head.around | (passes[0].around if passes else {})
     per_class = {
@@ -88,6 +89,8 @@ def declaration(folder: str, head: Candidate, passes: Sequence[Pass]) -> str:
         f'seen="{min(seen, key=len)}",' if seen else '# seen="head.self.<the seen classes, as ids or a mask>",'
     )
     lines += [f'# bias="{path}",  # if this is a calibration that is in the scores already' for path in biases]
+    if partial:
+        lines.append("# Some passes score fewer classes. If they call this head, leave them out with `when` or `skip`.")
     if labels:
         lines += [
             f"evaluator={evaluators[0] if len(evaluators) == 1 else evaluators!r},".replace("'", '"'),

@@ -36,6 +36,13 @@ class _Open:
     last: int = 0
 
 
+def _is_matrix(value: Any) -> bool:
+    """Rows x columns of real numbers, perhaps behind dimensions of size 1."""
+    if not isinstance(value, Tensor) or value.ndim < 2 or not value.is_floating_point():
+        return False
+    return value.shape[-1] > 1 and value.numel() == value.shape[-2] * value.shape[-1] > 0
+
+
 def _tensors(value: Any, path: str, depth: int) -> Iterator[tuple[str, Tensor]]:
     """The tensors in a value, each with the dotted path that leads to it."""
     if isinstance(value, Tensor):
@@ -97,9 +104,12 @@ class Finder(TorchFunctionMode):
 
     def _likely(self) -> list[Candidate]:
         widths = {done.width for done in self.passes} | {c.width for c in self.candidates.values() if c.predicted}
-        found = [c for c in self.candidates.values() if c.width in widths or not widths]
+        found = [c for c in self.candidates.values() if c.width in widths] or list(self.candidates.values())
         if not found:
-            raise PatchError(f"nothing under {self.root} returned or received a matrix that could be class scores")
+            raise PatchError(
+                f"no function under {self.root} returned or received a tensor of rows x classes: let the script reach "
+                "its evaluation, or write the adapter by hand (docs/hooks.md)"
+            )
         return sorted(
             found,
             key=lambda c: (
@@ -129,8 +139,8 @@ class Finder(TorchFunctionMode):
         with torch._C.DisableTorchFunction():
             found = _arguments(frame, "head", 0) if event == "call" else dict(_tensors(result, "head.result", 2))
             for place, tensor in found.items():
-                if tensor.ndim == 2 and tensor.is_floating_point() and tensor.shape[1] > 1 and len(tensor):
-                    self._note(frame, target, place, tensor.detach())
+                if _is_matrix(tensor):
+                    self._note(frame, target, place, tensor.detach().flatten(0, -2))
             if event == "return" and (done := self._open.pop(frame, None)):
                 names = frame.f_code.co_varnames[: frame.f_code.co_argcount]
                 loaders = [name for name in names if isinstance(frame.f_locals.get(name), torch.utils.data.DataLoader)]
@@ -156,10 +166,11 @@ class Finder(TorchFunctionMode):
         if name == "backward":  # a function that trains is no evaluator, even if it counts its hits
             self._trainers.add(self._caller()[1])
             self._open.clear()
-        elif name in _PREDICTING and args and isinstance(scores := args[0], Tensor) and scores.ndim == 2:
-            by_row = name == "topk" or any(isinstance(x, int) and x in (1, -1) for x in (*args[1:], *kwargs.values()))
-            if by_row and scores.is_floating_point() and not (name == "max" and scores.requires_grad):
-                self._predicted(scores)
+        elif name in _PREDICTING and args and _is_matrix(scores := args[0]):
+            dimensions = [x for x in (*args[1:], *kwargs.values()) if isinstance(x, int)]
+            by_row = name == "topk" or {-1, scores.ndim - 1} & set(dimensions)
+            if by_row and not (name == "max" and scores.requires_grad):
+                self._predicted(scores.detach().flatten(0, -2))
         return func(*args, **kwargs)
 
     def _caller(self) -> tuple[FrameType | None, str | None]:

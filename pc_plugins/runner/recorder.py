@@ -44,12 +44,13 @@ class Recorder:
                 *shipped, "with the repo's own calibration left in, as its authors tuned it."
             )
         if correction := tap.correction:
+            trained = " The script trained anew, so it fits only if that gave the same model." * tap.trained
             same = correction.fitted_on.get("labels_sha256") == labels_digest(scores)
             caveat = (
                 "OPTIMISTIC, since it was fitted on rows with these very labels" if same else "it was fitted elsewhere"
             )
             self.asides["applied"] = Aside(
-                *given, f"what the script saw under the {correction.method} correction; {caveat}."
+                *given, f"what the script saw under the {correction.method} correction; {caveat}.{trained}"
             )
         note = f"OPTIMISTIC, chosen on test: evaluation {self._pick[1]} of {self.count}. The methods use the last."
         self.asides["script's pick"] = Aside(*self._pick[0], note)

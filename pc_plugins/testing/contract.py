@@ -92,6 +92,10 @@ class AdapterContract:
         problem = f"{scores.rows} of {len(example.labels)} rows were captured: an evaluator is missing, or "
         _require(scores.rows == len(example.labels), problem + "a wrong order puts rows in the other group")
         if scores.labels is None:
+            problem = (
+                "the `evaluator` was not entered: call it through its module, not a name imported before the patch"
+            )
+            _require(not tap.adapter.evaluator, problem)
             scores.labels = example.labels.to(scores.seen.device)
         return Scores(scores.logits[:].cpu(), scores.labels.cpu(), scores.seen.cpu())
 

@@ -1,6 +1,7 @@
 """Features for classes that have none, from their attributes."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -131,4 +132,16 @@ def with_generated(task: Task, recipe: Recipe, checkpoint: Path | None = None) -
                 network.step()
         torch.manual_seed(recipe.seed)
         with torch.no_grad():
-            return task.joined(scaler.undo(network(wanted)), wanted)
+            return recentred(task.joined(scaler.undo(network(wanted)), wanted), task.seen, recipe)
+
+
+def recentred(task: Task, seen: Tensor, recipe: Recipe) -> Task:
+    """Move the generated rows together, to where regression expects their mean.
+
+    A generator's rows all stray in one direction, by which a classifier would tell them from real ones.
+    """
+    if not recipe.centred:
+        return task
+    made, attributes = ~seen[task.labels], scaled_attributes(task.attributes, centred=True)
+    expected = regressed_centres(task.features[~made], task.labels[~made], attributes)[task.labels[made]]
+    return replace(task, features=task.features + made[:, None] * (expected - task.features[made]).mean(0))

@@ -61,6 +61,10 @@ class Recipe:
             if not self.zla:
                 raise InputError("σ has no effect without ZLA: leave one of the two options out")
 
+    @property
+    def chooses_sigma(self) -> bool:
+        return self.zla and self.sigma is None
+
     @classmethod
     def preset(cls, name: str, **changes: Any) -> "Recipe":
         """`default`, or `paper` for the settings of the ZLA authors' code. Changes that are None are ignored."""

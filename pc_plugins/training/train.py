@@ -19,9 +19,9 @@ from pc_plugins.maths.scores import Scores
 from pc_plugins.maths.task import Task
 from pc_plugins.reports.report import Report
 from pc_plugins.training.classifiers import fit_classifiers
-from pc_plugins.training.generators import with_generated
+from pc_plugins.training.generators import recentred, with_generated
 from pc_plugins.training.recipe import Recipe
-from pc_plugins.training.sigma import Choice, validate
+from pc_plugins.training.sigma import Choice, carried_over, validate
 
 
 def train(
@@ -42,20 +42,22 @@ def train(
         if data.resolve().parent == out.resolve():
             raise InputError(f"{out} holds the run that made these features: choose another --out")
         task, seen = _kept(data, device)
-        real = task.training_rows(seen[task.labels])
+        task, real = recentred(task, seen, recipe), task.training_rows(seen[task.labels])
         # The generator that made them has seen every training class, so in validation `centers` stands in for it.
-        recipe = replace(recipe, generator="centers", generated=int(task.counts[~seen].max()))
+        recipe = replace(recipe, generator="centers", generated=None)
     else:
         real = read_xlsa(data, embedding).task().to(device)
         seen = real.seen
 
     choice: Choice | None = None
-    if save_val or (recipe.zla and recipe.sigma is None):
+    if save_val or recipe.chooses_sigma:
         val = real.validation(recipe.seed)
         choice = validate(with_generated(val, recipe, out / "validation-generator.safetensors"), val.seen, recipe)
     sigma = choice.sigma if choice else recipe.sigma
     if not kept:
         task = with_generated(real, recipe, out / "generator.safetensors")
+    elif choice and recipe.chooses_sigma:
+        sigma = carried_over(choice, task, seen, recipe)
     (classifier,) = fit_classifiers(task, seen, [sigma], recipe)
 
     name = f"{'kept features' if kept else recipe.generator} + {recipe.classifier}"
