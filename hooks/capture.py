@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from pc_plugins.errors import InputError, PatchError
 from pc_plugins.maths.shard import Shard, world
 
 
@@ -59,6 +60,56 @@ class Dealt:
             if sum(map(len, self.passes[start:])) == rows:
                 return torch.cat(self.passes[start:])
         return None
+
+
+def labels_for(logits: Tensor, parts: Sequence[Any]) -> Tensor:
+    """A copy of the labels, one for each row."""
+    labels = torch.cat([torch.as_tensor(part).detach().flatten() for part in parts])
+    if len(labels) != len(logits):
+        raise InputError(f"there are {len(labels)} labels for the {len(logits)} rows scored since the last labels")
+    return labels.to(logits.device, non_blocking=logits.is_cuda)
+
+
+class Buffer:
+    """Rows scored outside an evaluator, which the user labels batch by batch."""
+
+    def __init__(self, keeps_unlabelled: bool) -> None:
+        """A patch that stays on must not grow, so there rows wait only one batch for their labels."""
+        self.keeps_unlabelled = keeps_unlabelled
+        self.waiting: list[Tensor] = []
+        self.labelled: list[Rows] = []
+        self._ids: list[Tensor] = []
+
+    def add(self, logits: Tensor) -> None:
+        if not self.keeps_unlabelled:
+            self.waiting.clear()
+        self.waiting.append(logits)
+
+    def label(self, labels: Any, ids: Any) -> None:
+        logits = torch.cat(self.waiting)
+        self.labelled.append(Rows(logits, labels_for(logits, [labels])))
+        self.waiting.clear()
+        if ids is not None:
+            self._ids.append(torch.as_tensor(ids).flatten())
+
+    def rows(self) -> Rows | None:
+        unlabelled = sum(map(len, self.waiting)) if self.keeps_unlabelled else 0
+        if not self.labelled:
+            return Rows(torch.cat(self.waiting), None) if unlabelled else None
+        if unlabelled:
+            raise PatchError(f"the last {unlabelled} rows have no labels: call label() after each batch")
+        return Rows.join(self.labelled)
+
+    def each_once(self, rows: Rows, dealt: Dealt) -> Rows:
+        if not self._ids and world()[1] == 1:
+            return rows
+        ids = torch.cat(self._ids) if self._ids else dealt.ids(len(rows.logits))
+        if ids is None or len(ids) != len(rows.logits):
+            raise PatchError(
+                "rows that ranks share cannot be told apart: draw them with a DistributedSampler, give each row's id "
+                "with label(labels, rows=ids), or ask for scores(local=True)"
+            )
+        return rows.across_ranks(ids)
 
 
 class NotingLoader:

@@ -11,7 +11,7 @@ from pc_plugins.errors import InputError, PatchError
 from pc_plugins.hooks.adapter import Adapter
 from pc_plugins.hooks.calls import Calls, NotCalled
 from pc_plugins.maths.kinds import from_logits, to_logits, widen
-from pc_plugins.maths.scores import seen_mask
+from pc_plugins.maths.scores import check_columns, seen_mask
 from pc_plugins.maths.zla import ZLA
 
 PARTIAL = "Calls that score only some classes, as in a ZSL pass or an episode, must be left out with `when` or `skip`"
@@ -57,6 +57,9 @@ class Columns:
 
     def classes_of(self, columns: Tensor) -> Tensor:
         return columns if self.order is None else self.order[columns.long()]
+
+    def classes_of_labels(self, labels: Tensor) -> Tensor:
+        return self.classes_of(check_columns(labels, self.width, "label"))
 
     def bias(self, field: str) -> Tensor | None:
         """A plain number stands for an offset on the seen columns."""

@@ -2,26 +2,28 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Callable, Sequence
-from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from pc_plugins.errors import InputError, PatchError
+from pc_plugins.errors import PatchError
 from pc_plugins.hooks.adapter import Adapter, Batches, Rewrite
 from pc_plugins.hooks.calls import Call, Calls
-from pc_plugins.hooks.capture import Dealt, NotingLoader, Rows
+from pc_plugins.hooks.capture import Buffer, Dealt, NotingLoader, Rows, labels_for
 from pc_plugins.hooks.columns import Columns
 from pc_plugins.hooks.evaluations import Evaluations
 from pc_plugins.hooks.sites import Sites
 from pc_plugins.hooks.wrap import Around
 from pc_plugins.maths.correction import Correction
-from pc_plugins.maths.scores import Scores, check_columns
+from pc_plugins.maths.scores import Scores
 from pc_plugins.maths.shard import Shard, world
 from pc_plugins.maths.zla import ZLA
+
+IN_TRAINING = "as the model ran in training mode: use eval() or torch.no_grad()"
 
 
 class Tap:
@@ -45,18 +47,16 @@ class Tap:
         self._sites, self._dealt = sites, Dealt()
         self._columns: Columns | None = None
         self._stale = self.trained = False
-        self._batches: list[Tensor] = []
-        self._labelled: list[tuple[Rows, Any]] = []
+        self._buffer = Buffer(keeps_unlabelled=not (correction or zla))
         self._pass: dict[str, list[Tensor]] = {}
         if world()[1] > 1 or "WORLD_SIZE" in os.environ:
             sites.wrap("torch.utils.data.distributed:DistributedSampler.__iter__", self._dealt.note)
 
     def label(self, labels: Any, rows: Any = None) -> None:
         """Give the labels of the rows scored since the last call. Rows with the same id in `rows` count once."""
-        if not self._batches or not self._columns:
+        if not self._buffer.waiting:
             raise self._nothing_captured()
-        logits, self._batches = torch.cat(self._batches), []
-        self._labelled.append((Rows(logits, self._as_labels([labels], logits)), rows))
+        self._buffer.label(labels, rows)
 
     def scores(self, *, local: bool = False) -> Scores:
         """The labelled rows; failing those the evaluator's latest evaluation; failing that the unlabelled rows.
@@ -64,29 +64,13 @@ class Tap:
         Under `torch.distributed` every rank calls it, unless it asks for its `local` rows only.
         """
         evaluated = self.evaluations.latest or next(iter(self.evaluations.partial.values()), None)
-        if evaluated and not self._labelled:
+        if evaluated and not self._buffer.labelled:
             return self.as_scores(evaluated)
-        if not self._labelled and (not self._batches or self.correction or self.zla):
+        if not (rows := self._buffer.rows()) or not self._columns:
             raise self._nothing_captured()
-        if self._labelled and self._batches and not (self.correction or self.zla):
-            raise PatchError(
-                f"the last {sum(map(len, self._batches))} rows have no labels: call label() after each batch"
-            )
-        rows = (
-            Rows.join([part for part, _ in self._labelled]) if self._labelled else Rows(torch.cat(self._batches), None)
-        )
-        if self._columns and self._columns.order is not None and rows.labels is not None:
-            rows = Rows(rows.logits, self._columns.classes_of(check_columns(rows.labels, self._columns.width, "label")))
-        given = [torch.as_tensor(ids).flatten().cpu() for _, ids in self._labelled if ids is not None]
-        ids = torch.cat(given) if given else self._dealt.ids(len(rows.logits))
-        if not local and (given or world()[1] > 1):
-            if ids is None or len(ids) != len(rows.logits):
-                raise PatchError(
-                    "rows that ranks share cannot be told apart: draw them with a DistributedSampler, give each "
-                    "row's id with label(labels, rows=ids), or ask for scores(local=True)"
-                )
-            rows = rows.across_ranks(ids)
-        return self.as_scores(rows)
+        if rows.labels is not None:
+            rows = Rows(rows.logits, self._columns.classes_of_labels(rows.labels))
+        return self.as_scores(rows if local else self._buffer.each_once(rows, self._dealt))
 
     def classes(self, seen: Any = None, names: Sequence[str] | None = None) -> None:
         """Say what has become known of the classes since the patch was made."""
@@ -108,8 +92,10 @@ class Tap:
     def __enter__(self) -> "Tap":
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
         self.remove()
+        if not error and self.correction and self.trained and not self._columns:
+            warnings.warn(f"the correction never acted, {IN_TRAINING}", stacklevel=2)
 
     def __repr__(self) -> str:
         doing = [f"correcting with {self.correction.method}"] if self.correction else ["watching"]
@@ -122,7 +108,28 @@ class Tap:
         before, after = self._steps(role)
         if "torch._dynamo" in sys.modules:
             before, after = (step and torch.compiler.disable(step) for step in (before, after))
-        return partial(self._call, role, before, after, instance, function)
+        at = self.at
+
+        def wrapper(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            if role in at._active or "skip" in at._active:
+                return original(*args, **kwargs)
+            call = at._latest[role] = Call(function or original, args, kwargs)
+            if instance is not None:
+                vars(call)["self"] = instance
+            at._active.add(role)
+            try:
+                if before:
+                    before()
+                call.result = original(*call._args, **call._kwargs)
+                if after:
+                    after()
+                return call.result
+            finally:
+                at._active.discard(role)
+                if role in ("head", "loss"):  # their arguments and results would keep a whole graph alive
+                    at._latest[role] = SimpleNamespace(self=_module(call))
+
+        return wrapper
 
     def _steps(self, role: str) -> tuple[Callable[[], None] | None, Callable[[], None] | None]:
         """What happens before a call in this role, and after it."""
@@ -132,37 +139,6 @@ class Tap:
             return None, None
         step, place = (self._head, self.adapter.scores) if role == "head" else (self._loss, self.adapter.loss_scores)
         return (step, None) if isinstance(place, str) and place.split(".")[1] != "result" else (None, step)
-
-    def _call(
-        self,
-        role: str,
-        before: Any,
-        after: Any,
-        instance: Any,
-        function: Any,
-        original: Any,
-        /,
-        *args: Any,
-        **kwargs: Any,
-    ) -> Any:
-        at = self.at
-        if role in at._active or "skip" in at._active:
-            return original(*args, **kwargs)
-        call = at._latest[role] = Call(function or original, args, kwargs)
-        if instance is not None:
-            vars(call)["self"] = instance
-        at._active.add(role)
-        try:
-            if before:
-                before()
-            call.result = original(*call._args, **call._kwargs)
-            if after:
-                after()
-            return call.result
-        finally:
-            at._active.discard(role)
-            if role in ("head", "loss"):  # their arguments and results would keep a whole graph alive
-                at._latest[role] = SimpleNamespace(self=_module(call))
 
     def _is_training(self, role: str) -> bool:
         if self.adapter.training is not None:
@@ -208,12 +184,8 @@ class Tap:
             self._pass["predictions"].append((both if later is None else both + later.unsqueeze(-2)).argmax(-1))
             if isinstance(self.adapter.labels, str) and self.adapter.labels.startswith("head."):
                 self._note_labels(self.at._read("labels", self.adapter.labels))
-        elif (
-            self.correction or self.zla
-        ):  # a patch that stays on must not grow, so rows wait one batch for their labels
-            self._batches = [logits]
         else:
-            self._batches.append(logits)
+            self._buffer.add(logits)
 
     def _fetch(self, place: str | Rewrite) -> tuple[Tensor, Columns]:
         scores = self.at._read("scores", place if isinstance(place, str) else place.read)
@@ -233,9 +205,10 @@ class Tap:
         return scores, known
 
     def _put(self, role: str, place: str | Rewrite, scores: Tensor) -> None:
-        self.at._write(
-            *((place, scores) if isinstance(place, str) else (f"{role}.result", place.write(self.at, scores)))
-        )
+        if isinstance(place, str):
+            self.at._write(place, scores)
+        else:
+            self.at._write(f"{role}.result", place.write(self.at, scores))
 
     def _start_pass(self) -> None:
         self._pass, self._stale = {"logits": [], "predictions": [], "labels": []}, True
@@ -254,8 +227,8 @@ class Tap:
         logits, seen = torch.cat(parts["logits"]), columns.known_seen()
         if not isinstance(adapter.labels, Batches) and not parts["labels"]:
             parts["labels"] = [self.at._read("labels", adapter.labels)]
-        labels = check_columns(self._as_labels(parts["labels"], logits), columns.width, "label")
-        rows = Rows(logits, columns.classes_of(labels), columns.classes_of(torch.cat(parts["predictions"])))
+        labels = columns.classes_of_labels(labels_for(logits, parts["labels"]))
+        rows = Rows(logits, labels, columns.classes_of(torch.cat(parts["predictions"])))
         if adapter.accuracy is not None:
             self.evaluations.check(rows, seen, self.at._read("accuracy", adapter.accuracy))
         if world()[1] > 1 and (ids := self._dealt.ids(len(logits))) is not None:
@@ -266,17 +239,9 @@ class Tap:
         if self.evaluations.disagreement and (complete or not self.on_evaluation):
             raise self.evaluations.disagreement
 
-    def _as_labels(self, parts: list[Any], logits: Tensor) -> Tensor:
-        labels = torch.cat([torch.as_tensor(part).detach().flatten() for part in parts])
-        if len(labels) != len(logits):
-            raise InputError(f"there are {len(labels)} labels for the {len(logits)} rows scored since the last labels")
-        return labels.to(logits.device, non_blocking=logits.is_cuda)
-
     def _nothing_captured(self) -> PatchError:
         if self.trained:
-            return PatchError(
-                "no scores were captured, as the model ran in training mode: use eval() or torch.no_grad()"
-            )
+            return PatchError(f"no scores were captured, {IN_TRAINING}")
         return PatchError("no scores were captured: call the model inside the patch, and label() after each batch")
 
 

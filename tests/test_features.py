@@ -104,3 +104,14 @@ def test_features_equal_a_plain_timm_loop(pictures, tmp_path, monkeypatch):
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     expected = model(torch.stack([transform(Image.open(file)) for file in folder.image_files[:4]])).detach()
     np.testing.assert_allclose(folder.features[:4], expected, rtol=1e-3, atol=1e-3)
+
+
+def test_the_animal_photographs_reach_the_target(data, tmp_path):
+    inputs = (data / "animals" / name for name in ("images", "attributes.csv", "unseen.txt"))
+    try:
+        pc_plugins.features(*inputs, tmp_path / "animals", backbone="resnet18.a1_in1k")
+    except pc_plugins.InputError as error:
+        if "timm cannot load" not in str(error):
+            raise
+        pytest.skip("the pretrained ResNet-18 cannot be downloaded")
+    assert pc_plugins.train(tmp_path / "animals", tmp_path / "model").methods["pc"].H > 38

@@ -201,3 +201,16 @@ def test_a_function_that_was_imported_by_name_is_reached_too():
     with torch.no_grad(), patch(ush, CORRECTION, adapter=adapter):
         assert ush(X, SCORES) == expected
     assert ush(X, SCORES) != expected
+
+
+def test_a_correction_that_met_only_training_calls_says_so(model):
+    with pytest.warns(UserWarning, match="never acted"), patch(model.train(), CORRECTION):
+        model(X)
+
+
+def test_rows_with_one_id_count_once(model):
+    with patch(model, seen=SEEN) as tap:
+        for rows in torch.arange(200), torch.arange(100, 360):
+            model(X[rows])
+            tap.label(LABELS[rows], rows=rows)
+    assert tap.scores().labels.equal(LABELS)

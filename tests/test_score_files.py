@@ -92,7 +92,7 @@ def table(labels=Y):
     [
         table(),
         table(np.array(NAMES)[Y]),
-        table(Y + 1),
+        table(Y + 1).replace("seen,1,0,", "Seen,1E+00,FALSE,"),
         "\ufeffsep=;\r\nMy scores;;;\r\n;;;\r\n"
         + table().replace(",", ";").replace(".", ",").replace("\n", "\r\n\r\n"),
         table().upper().replace(",", " \t "),

@@ -39,6 +39,7 @@ def attributes(path):
         TABLE.replace("\n", ",,\n,,,,,\n\n"),
         TABLE.upper().replace("_", " ").replace(",", " , "),
         TABLE.replace("class", ""),
+        TABLE.replace("swims", "swims,Remarks").replace("99", "99,checked"),
         TABLE.split("\n", 1)[1],
         '"class","big","furry","swims"\nOtter,10,"60,125",99\n"fox","2,25",75,0\ngrizzly+bear,"90,5",80,−1',
         "".join(f"{i or ''},{line}\n" for i, line in enumerate(TABLE.splitlines())),

@@ -10,7 +10,7 @@ from pc_plugins.files.tables import fold, is_number, read_table
 
 _LABELS = {"label", "labels", "target", "class", "y", "true class", "true label", "ground truth"}
 _IDS = {"", "id", "index", "row", "image", "file", "filename", "path"}
-_FLAGS = {"1": 1, "1.0": 1, "true": 1, "yes": 1, "seen": 1, "0": 0, "0.0": 0, "false": 0, "no": 0, "unseen": 0}
+_FLAGS = {"true": "1", "yes": "1", "seen": "1", "false": "0", "no": "0", "unseen": "0"}
 
 
 def read_score_csv(path: Path) -> dict[str, Array]:
@@ -27,10 +27,11 @@ def read_score_csv(path: Path) -> dict[str, Array]:
     columns = [i for i in range(width) if i not in labels + ids]
     arrays: dict[str, Array] = {}
     tags = np.array([fold(cell) for cell in cells[:, (labels or ids or [0])[0]]])
-    for row in np.flatnonzero(tags == "seen"):
-        if bad := [cell for cell in cells[row, columns] if cell.lower() not in _FLAGS]:
-            raise InputError(f"line {table.lines[row]}: the seen row takes 1 or 0 for each class, not {bad[0]!r}")
-        arrays["seen"] = np.array([_FLAGS[cell.lower()] for cell in cells[row, columns]], dtype=bool)
+    if (flags := tags == "seen").any():
+        cells[np.ix_(flags, columns)] = [
+            [_FLAGS.get(cell.lower(), cell) for cell in row] for row in cells[flags][:, columns]
+        ]
+        arrays["seen"] = table.numbers(columns, flags)
     if (tags == "train counts").any():
         arrays["train_counts"] = table.numbers(columns, tags == "train counts")
     body = ~np.isin(tags, ["seen", "train counts"])

@@ -16,6 +16,7 @@ from pc_plugins.files.disk import PathLike, reading
 
 MAX_BYTES = 2**28
 _NUMBER = re.compile(r"[-+−]?([\d.,]*\d[\d.,]*(e[-+]?\d+)?|inf|nan)", re.IGNORECASE)
+_REMARKS = re.compile(r"(remark|note|comment|description)s?")
 _HEADING = re.compile(r"^#|^sep=|:$|\b(class|classes|seen|unseen|names?|labels?|list)\b")
 
 
@@ -103,7 +104,7 @@ def _title_rows(rows: list[list[str]]) -> int:
 
 
 def read_table(path: Path) -> Table:
-    """A table of numbers and names. Titles above it, empty rows and empty columns are dropped."""
+    """A table of numbers and names. Titles above it, empty rows, and columns of remarks or of nothing are dropped."""
     rows, separator = _lines(path)
     if all(len(row) == 1 for _, row in rows):
         rows = [(line, row[0].split()) for line, row in rows]
@@ -120,7 +121,10 @@ def read_table(path: Path) -> Table:
     if len(cells) == 1:
         raise InputError("it has no rows of numbers")
     body = np.r_[False, (cells[1:] != cells[0]).any(1)]  # files that were joined repeat the header
-    return Table(first, cells[body], lines[body], separator)
+    kept = [
+        i for i, name in enumerate(first) if not _REMARKS.fullmatch(fold(name)) or any(map(is_number, cells[1:, i]))
+    ]
+    return Table([first[i] for i in kept], cells[body][:, kept], lines[body], separator)
 
 
 def read_class_list(path: PathLike, names: Sequence[str]) -> list[int]:
@@ -154,6 +158,8 @@ def read_class_table(path: PathLike) -> tuple[list[str], list[str], np.ndarray]:
         if not (columns := [i for i in range(width) if i != key and not is_index[i]]):
             raise InputError("it needs a column of class names and at least one of numbers")
         names, values = table.cells[:, key].tolist(), table.numbers(columns)
+        if "" in names:
+            raise InputError(f"line {table.lines[names.index('')]} has no class name")
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise InputError(f"more than one row is named {some(repeated)}")
         if not np.isfinite(values).all():

@@ -11,6 +11,8 @@ from pc_plugins.maths.shortlist import Shortlist, collect
 
 RANK = 128
 """The most principal components of the scores that are kept."""
+ENOUGH_ROWS = 20_000
+"""To find those components."""
 FOLDS = 5
 SHRINKAGE = 0.3
 """Of the covariance, towards a multiple of the identity."""
@@ -29,8 +31,10 @@ class Linear(NamedTuple):
 class Discriminant:
     def __init__(self, scores: Scores) -> None:
         self.shard = shard = scores.shard
-        self.project = _components(scores)
-        features = collect((block @ self.project for block in _centred(scores)), shard.count(scores.rows))
+        self.project = _components(scores, scores.shortlist.scale)
+        features = collect(
+            (block @ self.project for block in _centred(scores, scores.shortlist.scale)), shard.count(scores.rows)
+        )
         self.centre = shard.total(features.sum(0)) / scores.rows
         fold = shard.mine(torch.arange(scores.rows, device=features.device) % FOLDS)
         self.folds = [(fold == k).nonzero()[:, 0] for k in range(FOLDS)]
@@ -64,22 +68,26 @@ def _solve(sums: Tensor, counts: Tensor, scatter: Tensor) -> tuple[Tensor, Tenso
     return weights, -(weights * means).sum(1) / 2
 
 
-def _centred(scores: Scores) -> Iterator[Tensor]:
-    return ((block - block.mean(1, keepdim=True)).div_(scores.shortlist.scale) for block in scores.blocks())
+def _centred(scores: Scores, scale: float) -> Iterator[Tensor]:
+    return ((block - block.mean(1, keepdim=True)).div_(scale) for block in scores.blocks())
 
 
-def _components(scores: Scores) -> Tensor:
+def _components(scores: Scores, scale: float) -> Tensor:
     """The leading principal components, half whitened: classes x rank.
 
     Subspace iteration reads the matrix in a few passes and never forms a classes x classes covariance.
     """
+    if scores.rows > ENOUGH_ROWS:
+        scores = scores.select(
+            torch.arange(scores.rows, device=scores.seen.device) % -(-scores.rows // ENOUGH_ROWS) == 0
+        )
     width = min(scores.classes, 2 * RANK)
     basis = torch.randn(scores.classes, width, generator=torch.Generator().manual_seed(0)).to(scores.seen.device)
     image = basis
     for _ in range(1 if width == scores.classes else 2):
         basis = torch.linalg.qr(image).Q
         image, mean = torch.zeros_like(basis), torch.zeros_like(basis[:, 0])
-        for block in _centred(scores):
+        for block in _centred(scores, scale):
             image.addmm_(block.T, block @ basis)
             mean += block.sum(0)
         mean = scores.shard.total(mean) / scores.rows

@@ -54,9 +54,9 @@ def _priors(axes: Axes, report: Report) -> str:
     order = np.lexsort((-np.array(priors["model"]), ~seen))
     size = float(np.clip(40 / len(seen) ** 0.5, 1.5, 5))
     for key, label, colour, marker in (
-        ("true", "true share", GREY, "_"),
         ("model", "before", ORANGE, "o"),
         (after, f"after {after}", BLUE, "x"),
+        ("true", "true share", "black", "_"),
     ):
         values = np.array(priors[key])[order]
         axes.plot(

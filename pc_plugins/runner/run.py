@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pc_plugins import results
-from pc_plugins.comparison import compare, method_names
+from pc_plugins.comparison import compare, method_names, save_report
 from pc_plugins.errors import InputError, PatchError, some
 from pc_plugins.files.disk import PathLike, sha256
 from pc_plugins.files.tensors import load_correction
@@ -22,6 +22,8 @@ from pc_plugins.reports.report import Aside, Report
 from pc_plugins.runner.ending import exit_status
 from pc_plugins.runner.recorder import Recorder
 from pc_plugins.runner.repos import recognise
+from pc_plugins.training.recipe import Recipe
+from pc_plugins.training.train import train
 
 
 class Run(NamedTuple):
@@ -88,7 +90,7 @@ def run(
     report.notes += _notes(report.run, recorder.unusable)
     results.finish(out, scores, report, methods)
     if zlap and not status and not world()[0]:
-        _add_zlap(report, out, zla, seed)
+        _add_zlap(report, out, Recipe(sigma=zla, seed=seed), launch.device)
     return Run(status, None if world()[0] else report, out)
 
 
@@ -130,22 +132,12 @@ def _notes(record: dict[str, Any], unusable: str) -> list[str]:
     return notes + ([f"Shims: {', '.join(record['shims'])}."] if record["shims"] else [])
 
 
-def _add_zlap(report: Report, out: Path, sigma: float | None, seed: int) -> None:
-    from pc_plugins.comparison import save_report
-    from pc_plugins.training.recipe import Recipe
-    from pc_plugins.training.train import train
-
+def _add_zlap(report: Report, out: Path, recipe: Recipe, device: str) -> None:
     print("pc-plugins: training ZLAP on the last real and generated features", file=sys.stderr)
-    zlap = train(
-        out / "features.safetensors",
-        out / "zlap",
-        Recipe(sigma=sigma, seed=seed),
-        methods=list(report.methods),
-        overwrite=True,
-    )
+    features, methods = out / "features.safetensors", ["none", *report.methods]
+    zlap = train(features, out / "zlap", recipe, methods=methods, device=device, overwrite=True)
+    note = f"the prototype classifier on the script's last features, with σ = {zlap.run['sigma']:g}."
     for name, result in zlap.methods.items():
-        note = f"the prototype classifier on the script's last features, σ = {zlap.run['sigma']:g}; same protocol."
-        report.asides["ZLAP" if name == "none" else f"ZLAP + {name}"] = Aside(
-            result.U, result.S, result.H, note * (name == "none")
-        )
+        row = "ZLAP" if name == "none" else f"ZLAP + {name}"
+        report.asides[row] = Aside(result.U, result.S, result.H, note if name == "none" else "")
     save_report(report, out / "report.json", overwrite=True)
