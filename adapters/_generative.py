@@ -4,11 +4,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from pc_plugins import Adapter, Calls, InputError, Launch
 from pc_plugins.adapters._data import XLSA17, existing
-from pc_plugins.files.xlsa import read_xlsa
+from pc_plugins.files.xlsa import read_class_names, read_xlsa
 from pc_plugins.hooks.adapter import Shim
 
 
@@ -41,13 +39,13 @@ def generative(name: str, module: str, head: str, loader: str, encoder: str, shi
     )
 
 
-def _features(at: Calls) -> dict[str, torch.Tensor]:
+def _features(at: Calls) -> dict[str, Any]:
     data = at.built.data_loader
     return {
         "features": at.built._train_X,
         "labels": at.built._train_Y,
-        "test_features": torch.cat([data.test_seen_feature, data.test_unseen_feature]),
-        "test_labels": torch.cat([data.test_seen_label, data.test_unseen_label]),
+        "test_features": [data.test_seen_feature, data.test_unseen_feature],
+        "test_labels": [data.test_seen_label, data.test_unseen_label],
         "attributes": data.attribute,
     }
 
@@ -75,5 +73,5 @@ def _read(launch: Launch, read: Callable[[Any, Any], None], loader: Any, opt: An
     path = Path(opt.dataroot, opt.dataset)
     for file in f"{opt.image_embedding}.mat", f"{opt.class_embedding}_splits.mat":
         existing(path / file, f"{XLSA17}, and give its folder with --set data=DIR")
-    launch.classes(names=read_xlsa(path, opt.class_embedding, opt.image_embedding).class_names)
+    launch.classes(names=read_class_names(path / f"{opt.class_embedding}_splits.mat"))
     read(loader, opt)

@@ -74,6 +74,12 @@ class _Inputs:
             )
         where = roots | {"dataset": name, "imgroot": images or ""}
         launch.sites.wrap("data.build:ImgDatasetParam.get", lambda *_: where)
+
+        def pictures(original: Callable[..., None], dataset: Any, paths: Any, *args: Any) -> None:
+            existing(paths[0], "give the folder that these paths start from with --set images=DIR")
+            original(dataset, paths, *args)
+
+        launch.sites.wrap("data.test_dataset:TestDataset.__init__", pictures, optional=True)
         loadmat = build.io.loadmat
         build.io = SimpleNamespace(loadmat=lambda file: loadmat(str(self.path / Path(file).name)))
 

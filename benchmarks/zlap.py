@@ -12,8 +12,10 @@ from pc_plugins.files.xlsa import read_xlsa
 from pc_plugins.hooks.sites import Sites
 from pc_plugins.maths.metrics import Grader
 from pc_plugins.training.classifiers import fit_classifiers
-from pc_plugins.training.generators import with_generated
+from pc_plugins.training.generators import recentred, with_generated
 from pc_plugins.training.scaling import Scaler
+from pc_plugins.training.sigma import carried_over, validate
+from pc_plugins.training.train import FOREIGN_COMMON
 
 SIGMA = 30  # the paper's for CUB
 
@@ -40,15 +42,23 @@ def theirs(task, seen):
         )
 
 
-def ours(task, seen):
-    (classifier,) = fit_classifiers(task, seen, [SIGMA], pc_plugins.Recipe())
-    return Grader(task.test_labels, seen).accuracies(classifier(task.test_features).argmax(1))[2]
+def timed(name, stage):
+    started = time.perf_counter()
+    row(name, stage(), f"{time.perf_counter() - started:.1f} s")
 
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    real = read_xlsa(data() / "xlsa17/CUB").task()
+    real, recipe = read_xlsa(data() / "xlsa17/CUB").task(), pc_plugins.Recipe(common=FOREIGN_COMMON)
     task = with_generated(real, replace(pc_plugins.Recipe.preset("paper"), hidden=1024, generator_epochs=20))
-    for stage in theirs, ours:
-        started = time.perf_counter()
-        row(stage.__name__, stage(task, real.seen), f"{time.perf_counter() - started:.1f} s")
+    grader, seen, val = Grader(task.test_labels, real.seen), real.seen, real.validation(0)
+    sigma = carried_over(
+        validate(with_generated(val, recipe), val.seen, recipe), recentred(task, seen, recipe), seen, recipe
+    )
+
+    def ours():
+        (classifier,) = fit_classifiers(recentred(task, seen, recipe), seen, [sigma], recipe)
+        return grader.accuracies(classifier(task.test_features).argmax(1))[2]
+
+    timed(f"theirs, σ = {SIGMA}, best epoch on test", lambda: theirs(task, seen))
+    timed(f"ours, σ = {sigma:g} from validation, last epoch", ours)

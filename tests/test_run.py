@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from types import ModuleType, SimpleNamespace
 
 import pytest
 import safetensors.torch
@@ -226,3 +227,29 @@ def test_requests_that_cannot_work_are_named(cli, refused, ce, psvma, tmp_path, 
         (["run", "absent.py"], "no such script"),
     ]:
         assert message in refused(*args)
+
+
+def test_the_real_wandb_is_used_only_when_asked(cli, picture_folder, monkeypatch):
+    calls, wandb = [], ModuleType("wandb")
+    wandb.init = lambda **options: (
+        calls.append(options["mode"]) or setattr(wandb, "config", SimpleNamespace(**options["config"]))
+    )
+    wandb.log = calls.append
+    monkeypatch.setitem(sys.modules, "wandb", wandb)
+    for options, expected in ([], 0), (["--set", "wandb=offline"], 2):
+        assert (
+            cli(
+                "run",
+                "--out",
+                f"out{expected}",
+                "--set",
+                f"data={picture_folder}",
+                "--set",
+                "epochs=1",
+                *options,
+                TRANSZERO,
+            ).status
+            == 0
+        )
+        assert len(calls) == expected
+    assert calls[0] == "offline"

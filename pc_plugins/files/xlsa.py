@@ -79,6 +79,11 @@ def read_xlsa(folder: PathLike, embedding: str | None = None, features: str = "r
         )
 
 
+def read_class_names(splits: PathLike) -> list[str] | None:
+    with reading(splits) as path:
+        return _text(read_arrays(path), "allclasses_names") or None
+
+
 def _field(arrays: Mapping[str, Array], name: str) -> Array:
     if name not in arrays:
         raise InputError(f"there is no {name}, only {some(arrays)}")

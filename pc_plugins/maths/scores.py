@@ -53,6 +53,7 @@ def seen_mask(seen: Any, classes: int) -> Tensor:
 
 
 def check_columns(ids: Tensor, classes: int, what: str) -> Tensor:
+    ids = ids.double()  # torch cannot compare unsigned integers with signed ones
     columns = ids.long()
     bad = (columns < 0) | (columns >= classes) | (columns != ids)
     if bad.any():

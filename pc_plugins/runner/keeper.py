@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from pc_plugins.errors import Error
@@ -22,8 +23,8 @@ LEAST_PAUSE, PAUSE_PER_SECOND_WRITING = 2.0, 100
 class Snapshot(NamedTuple):
     number: int
     scores: Scores
-    tensors: Mapping[str, Mapping[str, Tensor]]
-    """The contents of `weights.safetensors` and `features.safetensors`."""
+    tensors: Mapping[str, Mapping[str, Tensor | list[Tensor]]]
+    """The contents of `weights.safetensors` and `features.safetensors`. A list is joined only when it is saved."""
 
 
 class Keeper:
@@ -59,9 +60,9 @@ class Keeper:
             with ExitStack() as renames:  # all files are complete before the first takes its place
                 for what, tensors in latest.tensors.items():
                     path = renames.enter_context(writing(self.out / f"{what}.safetensors", overwrite=True))
-                    write_tensors(
-                        path, what, tensors, {"evaluation": latest.number, "class_names": latest.scores.class_names}
-                    )
+                    joined = {key: torch.cat(x) if isinstance(x, list) else x for key, x in tensors.items()}
+                    record = {"evaluation": latest.number, "class_names": latest.scores.class_names}
+                    write_tensors(path, what, joined, record)
                 save_scores(latest.scores, self.path, overwrite=True)
             self._saved, now = latest.number, time.monotonic()
             self._due = now + max(LEAST_PAUSE, PAUSE_PER_SECOND_WRITING * (now - started))

@@ -45,6 +45,8 @@ def fit_classifiers(task: Task, seen: Tensor, sigmas: Sequence[float | None], re
     generator, device, copies = torch.Generator().manual_seed(recipe.seed), task.features.device, len(sigmas)
     scaler = Scaler.of(task.features[seen[task.labels]], recipe.centred)
     prototypes, (classes, described), width = recipe.classifier == "zlap", task.attributes.shape, task.features.shape[1]
+    if prototypes and recipe.centred:
+        scaler = Scaler(scaler.shift - recipe.common * scaler.scale, scaler.scale)
     inputs = _unit(scaler(task.features)) if prototypes else scaler(task.features)
     attributes = scaled_attributes(task.attributes, recipe.centred).expand(copies, -1, -1)
     offsets = torch.stack(

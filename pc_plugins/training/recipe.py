@@ -37,6 +37,12 @@ class Recipe:
     centred: bool = True
     """Centre features and attributes, and let wgan and vae start from regressed centres. Otherwise min-max scale."""
 
+    common: float = 0.6
+    """The size of a direction that all centred features share, which a prototype can use as a bias.
+
+    Without it, σ can raise a prototype's scores only by bending it towards the quirks of its few generated rows.
+    """
+
     hidden: int = 1024
     generator_epochs: int = 20
     generator_rate: float = 1e-3

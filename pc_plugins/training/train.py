@@ -23,6 +23,9 @@ from pc_plugins.training.generators import recentred, with_generated
 from pc_plugins.training.recipe import Recipe
 from pc_plugins.training.sigma import Choice, carried_over, validate
 
+FOREIGN_COMMON = 1.0
+"""Another program's generated rows may look far less real than ours, so their prototypes lean more on a bias."""
+
 
 def train(
     data: PathLike,
@@ -44,7 +47,7 @@ def train(
         task, seen = _kept(data, device)
         task, real = recentred(task, seen, recipe), task.training_rows(seen[task.labels])
         # The generator that made them has seen every training class, so in validation `centers` stands in for it.
-        recipe = replace(recipe, generator="centers", generated=None)
+        recipe = replace(recipe, generator="centers", generated=None, common=max(recipe.common, FOREIGN_COMMON))
     else:
         real = read_xlsa(data, embedding).task().to(device)
         seen = real.seen
