@@ -16,7 +16,7 @@ from pc_plugins.training.recipe import Recipe
 
 MULTIPLES = (1 / 3, 1, 3, 9, 27, 81, 243, 729)
 """Of the ratio of real to generated rows, which is the σ that merely undoes their imbalance."""
-WIDE_MULTIPLES = tuple(6.0**power for power in range(-1, 9))
+WIDE_MULTIPLES = tuple(3.0**power for power in range(-1, 10))
 
 
 class Choice(NamedTuple):
@@ -24,6 +24,8 @@ class Choice(NamedTuple):
     tried: dict[str, float]
     """Validation H by σ."""
     scores: Scores
+    lost: float
+    """The share of seen rows that go to an unseen class at that σ."""
 
 
 def _candidates(task: Task, seen: Tensor, multiples: Sequence[float]) -> list[float]:
@@ -42,11 +44,13 @@ def validate(task: Task, seen: Tensor, recipe: Recipe) -> Choice:
     grader = Grader(task.test_labels, seen)
     h = [grader.accuracies(z.argmax(1))[2] for z in logits]
     best = int(torch.tensor(h).argmax())
-    sigma = sigmas[best]
+    sigma, step = sigmas[best], 0.0
     if sigma and 0 < best < len(h) - 1 and (bend := 2 * h[best] - h[best - 1] - h[best + 1]) > 0:
-        sigma = _rounded(sigma * 3 ** ((h[best + 1] - h[best - 1]) / (2 * bend)))  # the parabola's top, in log σ
+        step = (h[best + 1] - h[best - 1]) / (2 * bend)  # to the top of the parabola, in log σ
+        sigma = _rounded(sigma * 3**step)
+    lost = float(np.interp(best + step, range(len(h)), [_lost(z, task.test_labels, seen) for z in logits]))
     tried = {f"{s:g}": round(value, 2) for s, value in zip(sigmas, h, strict=True) if s}
-    return Choice(sigma, tried, Scores(logits[best], task.test_labels, seen, class_names=task.class_names))
+    return Choice(sigma, tried, Scores(logits[best], task.test_labels, seen, class_names=task.class_names), lost)
 
 
 def _lost(logits: Tensor, labels: Tensor, seen: Tensor) -> float:
@@ -59,9 +63,8 @@ def carried_over(choice: Choice, task: Task, seen: Tensor, recipe: Recipe) -> fl
 
     How large σ must be depends on how real the generated rows look, by orders of magnitude. What it costs does not.
     """
-    wanted = _lost(choice.scores.logits[:], choice.scores.graded_labels(), choice.scores.seen)
     held = held_out(task.labels, torch.Generator().manual_seed(recipe.seed)) & seen[task.labels]
     sigmas = _candidates(task, seen, WIDE_MULTIPLES)
     classifiers = fit_classifiers(task.training_rows(~held), seen, sigmas, recipe)
     lost = [_lost(classifier(task.features[held]), task.labels[held], seen) for classifier in classifiers]
-    return _rounded(math.exp(np.interp(wanted, np.maximum.accumulate(lost), np.log(sigmas))))
+    return _rounded(math.exp(np.interp(choice.lost, np.maximum.accumulate(lost), np.log(sigmas))))
