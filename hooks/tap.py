@@ -179,9 +179,10 @@ class Tap:
             self._put("head", self.adapter.scores, given)
         logits = logits.detach().reshape(-1, columns.width)
         if in_pass:
-            both = torch.stack([shipped.detach(), given.detach()], -2).reshape(len(logits), 2, -1)
+            views = [shipped, given] if self.correction else [shipped]
+            tops = [(x if later is None else x + later).argmax(-1).flatten() for x in views]
             self._pass["logits"].append(logits)
-            self._pass["predictions"].append((both if later is None else both + later.unsqueeze(-2)).argmax(-1))
+            self._pass["predictions"].append(torch.stack([tops[0], tops[-1]], 1))
             if isinstance(self.adapter.labels, str) and self.adapter.labels.startswith("head."):
                 self._note_labels(self.at._read("labels", self.adapter.labels))
         else:

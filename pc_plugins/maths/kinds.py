@@ -44,8 +44,8 @@ def to_logits(values: Tensor, kind: Kind, floor: float | None = None) -> Tensor:
         return wide.log().clamp_min(math.log(info.tiny * info.eps) if floor is None else floor)
     if floor is not None:
         return wide.clamp_min(floor)
-    lowest = wide.nan_to_num(neginf=math.inf).amin(-1, keepdim=True)
-    return torch.where(wide == -math.inf, lowest - 20, wide)
+    lowest = wide.detach().nan_to_num(neginf=math.inf).amin(-1, keepdim=True)
+    return wide.clamp_min(lowest - 20)
 
 
 def from_logits(logits: Tensor, kind: Kind, dtype: torch.dtype) -> Tensor:
