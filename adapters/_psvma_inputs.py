@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 
-from pc_plugins import InputError, Launch
+from pc_plugins import InputError, Launch, load_weights
 from pc_plugins.adapters._data import XLSA17, existing
 from pc_plugins.files.arrays import load_pt
 from pc_plugins.files.disk import reading
@@ -117,6 +117,8 @@ class _Inputs:
     def load(self, original: Callable[..., Any], file: Any, *args: Any, **kwargs: Any) -> Any:
         if file == CHECKPOINT:
             file = self.given["checkpoint"] or file
+            if file.endswith(".safetensors"):
+                return load_weights(file)
         elif file == VIT_FILE:
             self.launch.record["vit"] = self.given["vit"] or (file if Path(file).exists() else f"timm/{VIT}")
             file = self.given["vit"] or (file if Path(file).exists() else _download())

@@ -2,11 +2,11 @@
 
 import shutil
 import subprocess
-from pathlib import Path
+import sys
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 from helpers import checkout, printed, report_in, us, ush
 from torch.optim.optimizer import register_optimizer_step_post_hook as hook
 
@@ -97,17 +97,19 @@ def test_the_video_scripts_are_refused(refused):
 
 
 @pytest.mark.parametrize("script", ["train_cub.py", "train_sun.py", "train_awa2.py"])
-def test_transzero(run, animals, script):
-    short = *animals, "--set", "epochs=1", "--set", "batch_size=15"
-    out, report = run("TransZero", script, "plain", *short)
-    if report["asides"]["as shipped"]["H"]:  # the script prints its best so far, which starts at zero
-        assert printed(out) == [pytest.approx([report["asides"]["as shipped"][key] for key in "US"], abs=0.051)]
+def test_transzero(run, animals, script, monkeypatch):
+    logged, wandb = [], ModuleType("wandb")  # the script prints only its best so far, and logs each evaluation
+    vars(wandb).update(init=lambda config, **_: vars(wandb).update(config=SimpleNamespace(**config)), log=logged.append)
+    monkeypatch.setitem(sys.modules, "wandb", wandb)
+    short = *animals, "--set=epochs=1", "--set=batch_size=15", "--set=wandb=offline"
     file = "plain/corrections/match.safetensors"
-    out, report = run("TransZero", script, "corrected", *short, "--correction", file)
-    assert printed(out) == [pytest.approx(corrected("corrected", file), abs=0.051)]
-    adjusted = run("TransZero", script, "zla", *short, "--zla", "1000")[0]
-    for loss, same in ("loss_CE=", False), ("loss_cal=", True), ("loss_reg=", True):
-        assert (out.split(loss)[1][:6] == adjusted.split(loss)[1][:6]) == same
+    report = run("TransZero", script, "plain", *short)[1]
+    run("TransZero", script, "corrected", *short, "--correction", file)
+    run("TransZero", script, "zla", *short, "--zla", "1000")
+    plain, with_correction, _ = ((100 * entry["acc_unseen"], 100 * entry["acc_seen"]) for entry in logged)
+    assert us(report["asides"]["as shipped"]) == plain
+    assert with_correction == pytest.approx(corrected("corrected", file), abs=0.0051)
+    assert [logged[0][key] == logged[2][key] for key in ("loss_CE", "loss_cal", "loss_reg")] == [False, True, True]
 
 
 def test_psvma(run, animals):
@@ -115,9 +117,7 @@ def test_psvma(run, animals):
     config = f"--config-file {checkout('PSVMA')}/config/awa2.yaml"
     out, report = run("PSVMA", "train.py", "train", *animals, *short, "--zla", "5", args=config)
     assert us(report["asides"]["as shipped"]) == printed(out)[0]
-    torch.save(pc_plugins.load_weights("train/weights.safetensors"), "model.pth")
     file = "train/corrections/match.safetensors"
-    options = "--set", "checkpoint=model.pth", "--correction", file
+    options = "--set", "checkpoint=train/weights.safetensors", "--correction", file
     out, report = run("PSVMA", "test.py", "test", *animals, *options, args=config)
     assert printed(out) == [pytest.approx(corrected("test", file), abs=0.0051)]
-    Path("model.pth").unlink()
