@@ -3,9 +3,14 @@
 pc-plugins run --plugin cada_vae.py model/single_experiment.py --dataset CUB --num_shots 0 --generalized True
 """
 
-from pc_plugins import Adapter, cpu_fallback, hookimpl
+from pc_plugins import Adapter, Launch, cpu_fallback, hookimpl
 
 CLASSIFIER = "final_classifier:CLASSIFIER"
+
+
+def sized_data(launch: Launch) -> None:
+    """The data set gets the length that today's DataLoader asks for."""
+    launch.sites.after_import("data_loader", lambda module: setattr(module.DATA_LOADER, "__len__", lambda x: x.ntrain))
 
 
 @hookimpl
@@ -22,6 +27,6 @@ def pc_adapters() -> list[Adapter]:
         seen="classifier.self.seenclasses",
         counts=lambda at: at.classifier.self.train_Y.long().bincount(),
         retrains=True,
-        shims=[cpu_fallback],
+        shims=[cpu_fallback, sized_data],
     )
     return [cada_vae]
