@@ -105,8 +105,9 @@ def test_csv(tmp_path, text):
     assert_clean(load_scores(tmp_path / "x.CSV"))
 
 
-def test_a_bare_csv_takes_the_unseen_classes_from_a_list(tmp_path):
-    np.savetxt(tmp_path / "x.csv", np.c_[Z, Y], ["%.6f"] * 12 + ["%d"], ",")
+@pytest.mark.parametrize("label_format", ["%d", "%.18e"])
+def test_a_bare_csv_takes_the_unseen_classes_from_a_list(tmp_path, label_format):
+    np.savetxt(tmp_path / "x.csv", np.c_[Z, Y], ["%.6f"] * 12 + [label_format], ",")
     (tmp_path / "unseen.txt").write_text("1, 4, 7, 10")
     assert_clean(load_scores(tmp_path / "x.csv", unseen=tmp_path / "unseen.txt"))
 

@@ -109,6 +109,8 @@ def test_an_interrupted_generator_resumes_to_the_same_result(xlsa, tmp_path, mon
     assert len(steps) < 3 + 5
     with pytest.raises(pc_plugins.InputError, match="trained with other seed"):
         generators.with_generated(task, replace(recipe, seed=1), tmp_path / "g.safetensors")
+    replaced = generators.with_generated(task, replace(recipe, seed=1), tmp_path / "g.safetensors", overwrite=True)
+    assert same_task(replaced, generators.with_generated(task, replace(recipe, seed=1)))
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,17 @@ _IDS = {"", "id", "index", "row", "image", "file", "filename", "path"}
 _FLAGS = {"true": "1", "yes": "1", "seen": "1", "false": "0", "no": "0", "unseen": "0"}
 
 
+def _could_be_labels(cells: list[str]) -> bool:
+    """Names or whole numbers. Written with decimals, nothing but 0 and 1 would more likely be probabilities."""
+    numbers = [cell.replace(",", ".") for cell in cells if is_number(cell)]
+    if all(map(str.isdecimal, numbers)):
+        return True
+    values = np.array([cell.replace("−", "-") for cell in numbers], dtype=float)
+    return bool(
+        np.isfinite(values).all() and (values == values.round()).all() and values.min() >= 0 and values.max() > 1
+    )
+
+
 def read_score_csv(path: Path) -> dict[str, Array]:
     table = read_table(path)
     cells, width = table.cells, table.cells.shape[1]
@@ -21,7 +32,7 @@ def read_score_csv(path: Path) -> dict[str, Array]:
         labels = [i for i in range(width) if header[i] in _LABELS]
         ids = [i for i in range(width) if header[i] in _IDS]
     else:
-        labels, ids = [i for i in {0, width - 1} if all(c.isdecimal() or not is_number(c) for c in cells[:, i])], []
+        labels, ids = [i for i in {0, width - 1} if _could_be_labels(cells[:, i].tolist())], []
     if len(labels) > 1:
         raise InputError("more than one column could hold the labels: name exactly one of them label")
     columns = [i for i in range(width) if i not in labels + ids]

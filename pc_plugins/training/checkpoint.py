@@ -34,9 +34,9 @@ class Checkpoint:
             data.update(tensor.contiguous().cpu().numpy().data)
         self.made_with = {key: getattr(recipe, key) for key in SETTINGS} | {"data": data.hexdigest()}
 
-    def epochs(self) -> Iterator[int]:
+    def epochs(self, overwrite: bool) -> Iterator[int]:
         """Those that remain. The state is saved between them, in about a twentieth of the time."""
-        first, last, due = self._restore(), self.recipe.generator_epochs, 0.0
+        first, last, due = self._restore(overwrite), self.recipe.generator_epochs, 0.0
         for epoch in progress(
             range(first, last), last - first, f"{self.path.stem if self.path else 'generator'} epochs"
         ):
@@ -54,14 +54,16 @@ class Checkpoint:
             for key, value in moments.items()
         }
 
-    def _restore(self) -> int:
+    def _restore(self, overwrite: bool) -> int:
         if not self.path or not self.path.exists():
             return 0
         with reading(self.path) as path:
             tensors, record = read_tensors(path, "generator")
             other = [key for key, value in self.made_with.items() if record[key] != value]
             if other := other + ["generator_epochs"] * (record["epochs"] > self.recipe.generator_epochs):
-                raise InputError(f"it was trained with other {', '.join(other)}: delete it, or choose another --out")
+                if overwrite:
+                    return 0
+                raise InputError(f"it was trained with other {', '.join(other)}: choose another --out, or give --force")
         self.network.load_state_dict({key: value for key, value in tensors.items() if "/" not in key})
         states = [optimiser.state_dict() for optimiser in self.optimisers]
         for name in (name for name in tensors if "/" in name):

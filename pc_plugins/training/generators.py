@@ -116,7 +116,7 @@ class VAE(Conditional):
         self.descend(((made - real).square().sum(1) + divergence).mean(), *self.optimisers)
 
 
-def with_generated(task: Task, recipe: Recipe, checkpoint: Path | None = None) -> Task:
+def with_generated(task: Task, recipe: Recipe, checkpoint: Path | None = None, overwrite: bool = False) -> Task:
     """The task with generated rows of its unseen classes among the training rows."""
     scaler, attributes = Scaler.of(task.features, recipe.centred), scaled_attributes(task.attributes, recipe.centred)
     each = recipe.generated or (10 if recipe.generator == "centers" else 100)
@@ -126,7 +126,7 @@ def with_generated(task: Task, recipe: Recipe, checkpoint: Path | None = None) -
     with torch.random.fork_rng([features.device] if features.is_cuda else []):
         torch.manual_seed(recipe.seed)
         network = (WGAN if recipe.generator == "wgan" else VAE)(features, task.labels, attributes, recipe)
-        for epoch in Checkpoint(checkpoint, network, network.optimisers, task, recipe).epochs():
+        for epoch in Checkpoint(checkpoint, network, network.optimisers, task, recipe).epochs(overwrite):
             torch.manual_seed(hash((recipe.seed, epoch)) % 2**32)  # so a resumed run draws what an unbroken one would
             for _ in range(0, len(features), recipe.generator_batch):
                 network.step()

@@ -55,10 +55,12 @@ def train(
     choice: Choice | None = None
     if save_val or recipe.chooses_sigma:
         val = real.validation(recipe.seed)
-        choice = validate(with_generated(val, recipe, out / "validation-generator.safetensors"), val.seen, recipe)
+        choice = validate(
+            with_generated(val, recipe, out / "validation-generator.safetensors", overwrite), val.seen, recipe
+        )
     sigma = choice.sigma if choice else recipe.sigma
     if not kept:
-        task = with_generated(real, recipe, out / "generator.safetensors")
+        task = with_generated(real, recipe, out / "generator.safetensors", overwrite)
     elif choice and recipe.chooses_sigma:
         sigma = carried_over(choice, task, seen, recipe)
     (classifier,) = fit_classifiers(task, seen, [sigma], recipe)
