@@ -186,6 +186,11 @@ def test_a_disagreement_stops_the_first_evaluation_and_keeps_its_scores(refused,
     assert b'evaluation\\": 1' in (tmp_path / "out/weights.safetensors").read_bytes()
 
 
+def test_the_scripts_own_help_is_no_error(cli):
+    done = cli("run", CE, "--help")
+    assert (done.status, "--nepoch" in done.out) == (0, True)
+
+
 def test_a_missing_hook_point_is_named(refused, ce, tmp_path):
     source = shutil.copytree(CE.parent, tmp_path / "fork") / "classifier_embed_contras.py"
     source.write_text(source.read_text().replace("val_gzsl", "validate"))

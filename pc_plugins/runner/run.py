@@ -76,7 +76,7 @@ def run(
         finally:
             if recorder.keeper:
                 recorder.keeper.save()
-    if not recorder.count and status:
+    if not recorder.count and (status or {"-h", "--help"} & set(launch.args)):
         return Run(status, None, out)
     _check_outcome(tap, recorder, sites, status)
     if not recorder.keeper or not recorder.keeper.latest:
