@@ -1,5 +1,6 @@
 """A script for test_distributed.py, the same for one process and for several."""
 
+import gc
 import json
 import os
 import sys
@@ -52,4 +53,6 @@ if __name__ == "__main__":
         with open(f"{sys.argv[1]}{os.environ.get('RANK', '')}.json", "w") as file:  # noqa: PTH123
             json.dump({"H": found, "rows": captured.rows, "held": len(captured.logits)}, file)
     if sampler:
+        model = tap = None  # they hold the group, whose threads must end before Python does
+        gc.collect()
         dist.destroy_process_group()

@@ -1,17 +1,37 @@
 """However a script ends, control comes back with its exit status."""
 
+import gc
 import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FrameType
 
+import torch.distributed as dist
+
 from pc_plugins.errors import Error
+from pc_plugins.hooks.wrap import Wrapper
 
 
 def _terminate(number: int, _: FrameType | None) -> None:
     raise SystemExit(128 + number)
+
+
+@contextmanager
+def process_group_kept() -> Iterator[None]:
+    """The comparison needs the ranks after the script is done with them, so its process group ends only here."""
+    if not dist.is_available() or dist.is_initialized():  # a group that the caller made is the caller's to end
+        yield
+        return
+    try:
+        with Wrapper(dist, "destroy_process_group", lambda *_, **__: None):
+            yield
+    finally:
+        if dist.is_initialized():
+            gc.collect()  # the script's models hold the group, and its threads abort a Python that exits before them
+            dist.destroy_process_group()
 
 
 def exit_status(script: Callable[[], None]) -> int:

@@ -19,7 +19,7 @@ from pc_plugins.maths.correction import Correction
 from pc_plugins.maths.shard import world
 from pc_plugins.maths.zla import ZLA
 from pc_plugins.reports.report import Aside, Report
-from pc_plugins.runner.ending import exit_status
+from pc_plugins.runner.ending import exit_status, process_group_kept
 from pc_plugins.runner.recorder import Recorder
 from pc_plugins.runner.repos import recognise
 from pc_plugins.training.recipe import Recipe
@@ -34,6 +34,7 @@ class Run(NamedTuple):
     out: Path
 
 
+@process_group_kept()
 def run(
     script: PathLike,
     args: Sequence[str] = (),
@@ -70,7 +71,6 @@ def run(
         tap.on_evaluation = recorder = Recorder(tap, launch)
         for role, target in chosen.targets():
             sites.wrap(target, tap.around(role), optional=role in chosen.watch)
-        sites.wrap("torch.distributed:destroy_process_group", lambda *_: None)  # the comparison still needs the ranks
         try:
             status = exit_status(lambda: launch.execute(script, launch.args))
         finally:
