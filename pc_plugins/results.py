@@ -11,7 +11,15 @@ from pc_plugins.maths.scores import Scores
 from pc_plugins.maths.shard import world
 from pc_plugins.reports.report import Report
 
-FILES = ("report.json", "scores*.npz", "val_scores.npz", "zlap/**/*", "corrections/*.safetensors", "psvma/*")
+FILES = (
+    "report.json",
+    "scores.npz",
+    "scores.rank*.npz",
+    "val_scores.npz",
+    "zlap/**/*",
+    "corrections/*.safetensors",
+    "psvma/*",
+)
 TENSORS = ("weights", "features", "classifier")
 
 

@@ -206,8 +206,11 @@ def test_a_model_that_diverges_does_not_stop_the_script(cli, ce):
 def test_results_are_replaced_only_when_asked(cli, refused, ce, tmp_path):
     cli("run", "--zlap", *ce[1:])
     assert "--force" in refused(*ce)
+    (backup := tmp_path / "out/scores_backup.npz").write_bytes(b"the user's")
+    os.utime(backup, (0, 0))
     assert cli("run", "--force", *ce[1:]).status == 0
     assert not (tmp_path / "out/zlap/report.json").exists(), "the earlier run's results must not pass for this one's"
+    assert backup.exists()
 
 
 def test_requests_that_cannot_work_are_named(cli, refused, ce, psvma, tmp_path, picture_folder):
