@@ -13,7 +13,7 @@ import yaml
 from common import World, data, row, seconds, upstreams
 
 import pc_plugins
-from pc_plugins.hooks.sites import Sites
+from pc_plugins.hooks.patches import Patches
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SCORES = World(200, 50).scores(4000)
@@ -77,11 +77,11 @@ def whole_script():
         tempfile.TemporaryDirectory() as out,
         contextlib.chdir(out),
         contextlib.redirect_stdout(io.StringIO()),
-        Sites() as timing,
+        Patches() as timing,
     ):
         timing.wrap("pc_plugins.hooks.launch:Launch.execute", timed)
         for _ in range(3):
-            with Sites() as sites:
+            with Patches() as sites:
                 launch = pc_plugins.Launch(script.parent, sites)
                 launch.enter([pc_plugins.cpu_fallback])
                 launch.execute(script, args)

@@ -12,7 +12,7 @@ import torch
 from common import World, row
 
 import pc_plugins
-from pc_plugins.maths import shortlist
+from pc_plugins.scores import shortlist
 
 PEAK = (
     "import atexit, sys; atexit.register(lambda: print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]))"

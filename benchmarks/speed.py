@@ -10,8 +10,8 @@ import torch
 from common import World, data, row, seconds
 
 import pc_plugins
-from pc_plugins.maths.protocols import stratified_folds
-from pc_plugins.maths.scaling import scaling
+from pc_plugins.evaluation.protocols import stratified_folds
+from pc_plugins.methods.sinkhorn import scaling
 
 ALPHAS, OFFSETS = torch.linspace(0, 3, 31), torch.linspace(-10, 10, 101)
 

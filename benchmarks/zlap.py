@@ -9,8 +9,8 @@ from common import data, row, upstreams
 
 import pc_plugins
 from pc_plugins.files.xlsa import read_xlsa
-from pc_plugins.hooks.sites import Sites
-from pc_plugins.maths.metrics import Grader
+from pc_plugins.hooks.patches import Patches
+from pc_plugins.scores.accuracy import Accuracy
 from pc_plugins.training.classifiers import fit_classifiers
 from pc_plugins.training.generators import recentred, with_generated
 from pc_plugins.training.scaling import Scaler
@@ -30,7 +30,7 @@ def theirs(task, seen):
         vars(loader).update(
             {f"test_{name}_feature": scale(task.test_features[rows]), f"test_{name}_label": task.test_labels[rows]}
         )
-    with Sites() as sites:
+    with Patches() as sites:
         pc_plugins.Launch(upstreams() / "IJCAI-2022-ZLA", sites, settings={"device": "cpu"}).enter(
             [pc_plugins.cpu_fallback]
         )
@@ -51,14 +51,14 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     real, recipe = read_xlsa(data() / "xlsa17/CUB").task(), pc_plugins.Recipe(common=FOREIGN_COMMON)
     task = with_generated(real, replace(pc_plugins.Recipe.preset("paper"), hidden=1024, generator_epochs=20))
-    grader, seen, val = Grader(task.test_labels, real.seen), real.seen, real.validation(0)
+    accuracy, seen, val = Accuracy(task.test_labels, real.seen), real.seen, real.validation(0)
     sigma = carried_over(
         validate(with_generated(val, recipe), val.seen, recipe), recentred(task, seen, recipe), seen, recipe
     )
 
     def ours():
         (classifier,) = fit_classifiers(recentred(task, seen, recipe), seen, [sigma], recipe)
-        return grader.accuracies(classifier(task.test_features).argmax(1))[2]
+        return accuracy.accuracies(classifier(task.test_features).argmax(1))[2]
 
     timed(f"theirs, σ = {SIGMA}, best epoch on test", lambda: theirs(task, seen))
     timed(f"ours, σ = {sigma:g} from validation, last epoch", ours)

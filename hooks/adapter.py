@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pc_plugins.errors import PluginError
 from pc_plugins.hooks.calls import Calls, Read
-from pc_plugins.maths.kinds import Kind, check_kind
+from pc_plugins.scores.kinds import Kind, check_kind
 
 if TYPE_CHECKING:
     from pc_plugins.hooks.launch import Launch

@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from pc_plugins.errors import InputError, PatchError
-from pc_plugins.maths.shard import Shard, world
+from pc_plugins.scores.shard import Shard, world
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Rows:
         return Rows(self.logits[mine], labels, predictions, shard.held)
 
 
-class Dealt:
+class SamplerIndices:
     """The rows that DistributedSamplers dealt to this rank, padding included."""
 
     def __init__(self) -> None:
@@ -100,7 +100,7 @@ class Buffer:
             raise PatchError(f"the last {unlabelled} rows have no labels: call label() after each batch")
         return Rows.join(self.labelled)
 
-    def each_once(self, rows: Rows, dealt: Dealt) -> Rows:
+    def each_once(self, rows: Rows, dealt: SamplerIndices) -> Rows:
         if not self._ids and world()[1] == 1:
             return rows
         ids = torch.cat(self._ids) if self._ids else dealt.ids(len(rows.logits))

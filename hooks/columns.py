@@ -10,9 +10,9 @@ from torch import Tensor
 from pc_plugins.errors import InputError, PatchError
 from pc_plugins.hooks.adapter import Adapter
 from pc_plugins.hooks.calls import Calls, NotCalled
-from pc_plugins.maths.kinds import from_logits, to_logits, widen
-from pc_plugins.maths.scores import check_columns, seen_mask
-from pc_plugins.maths.zla import ZLA
+from pc_plugins.methods.zla import ZLA
+from pc_plugins.scores.kinds import from_logits, to_logits, widen
+from pc_plugins.scores.scores import check_columns, seen_mask
 
 PARTIAL = "Calls that score only some classes, as in a ZSL pass or an episode, must be left out with `when` or `skip`"
 

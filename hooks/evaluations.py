@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pc_plugins.errors import PatchError
 from pc_plugins.hooks.capture import Rows
-from pc_plugins.maths.metrics import Grader
+from pc_plugins.scores.accuracy import Accuracy
 
 TOLERANCE = 5e-5
 
@@ -23,10 +23,10 @@ class Evaluations:
     def check(self, rows: Rows, seen: Tensor, returned: Any) -> None:
         """The evaluator may give a fraction or a percentage, and for rows of both groups their H."""
         assert rows.labels is not None and rows.predictions is not None
-        grader, predicted = Grader(rows.labels, seen), rows.predictions[:, 1]
-        ours = [float(grader.per_class(predicted).nanmean()) / 100]
-        if grader.of_seen.any() and not grader.of_seen.all():
-            ours.append(grader.accuracies(predicted)[2] / 100)
+        accuracy, predicted = Accuracy(rows.labels, seen), rows.predictions[:, 1]
+        ours = [float(accuracy.per_class(predicted).nanmean()) / 100]
+        if accuracy.of_seen.any() and not accuracy.of_seen.all():
+            ours.append(accuracy.accuracies(predicted)[2] / 100)
         theirs = float(returned)
         if rows.logits.isfinite().all() and all(abs(x - theirs / unit) > TOLERANCE for x in ours for unit in (1, 100)):
             self.disagreement = self.disagreement or PatchError(

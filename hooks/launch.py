@@ -13,7 +13,7 @@ import torch
 
 from pc_plugins.errors import InputError, some
 from pc_plugins.hooks.adapter import Shim
-from pc_plugins.hooks.sites import Sites
+from pc_plugins.hooks.patches import Patches
 from pc_plugins.machine import pick_device
 
 
@@ -22,7 +22,7 @@ class Launch:
     """What shims and an adapter's `configure` work with. Whatever they attach through `sites` is undone afterwards."""
 
     root: Path
-    sites: Sites
+    sites: Patches
     script: Path | None = None
     args: list[str] = field(default_factory=list)
     settings: dict[str, str] = field(default_factory=dict)
@@ -114,7 +114,7 @@ class _KeptOpen:
 class _Definitions(MutableMapping[str, Any]):
     """The script's top-level names. Through it, a function that the script defines is wrapped before its first call."""
 
-    def __init__(self, main: ModuleType, sites: Sites) -> None:
+    def __init__(self, main: ModuleType, sites: Patches) -> None:
         self.main, self.names, self.sites = main, vars(main), sites
 
     def __setitem__(self, name: str, value: Any) -> None:

@@ -13,12 +13,12 @@ from pc_plugins.errors import InputError, PatchError
 from pc_plugins.hooks import registry
 from pc_plugins.hooks.adapter import Adapter
 from pc_plugins.hooks.columns import checked_offset
-from pc_plugins.hooks.sites import Sites, split
+from pc_plugins.hooks.patches import Patches, split
 from pc_plugins.hooks.tap import Tap
 from pc_plugins.hooks.wrap import Wrapper
-from pc_plugins.maths.correction import Correction
-from pc_plugins.maths.scores import seen_mask
-from pc_plugins.maths.zla import ZLA
+from pc_plugins.methods.correction import Correction
+from pc_plugins.methods.zla import ZLA
+from pc_plugins.scores.scores import seen_mask
 
 PLAIN = Adapter("module", head="")
 """For a module that returns logits in class order."""
@@ -49,7 +49,7 @@ def patch(
         raise InputError("patch() takes at most one Correction and one ZLA; read a saved one with load_correction()")
     inner = _unwrapped(model)
     chosen, package = _adapter_for(inner, adapter and registry.named_adapter(adapter))
-    sites = Sites(package)
+    sites = Patches(package)
     try:
         tap = Tap(chosen, sites, correction, zla, given_seen(chosen, seen, correction, zla), class_names)  # type: ignore[arg-type]
         if chosen is PLAIN:
@@ -106,7 +106,7 @@ def _adapter_for(model: Any, named: Any) -> tuple[Adapter, str]:
     return PLAIN, ""
 
 
-def _attach(tap: Tap, sites: Sites, model: Any, role: str, owner: Any, name: str) -> None:
+def _attach(tap: Tap, sites: Patches, model: Any, role: str, owner: Any, name: str) -> None:
     """Wrap a method on the instance that belongs to `model`, if there is one, and otherwise for all."""
     inner, instance = _unwrapped(model), None
     if isinstance(owner, type) and not isinstance(model, type | ModuleType) and not name.startswith("__"):
@@ -132,7 +132,7 @@ def _is_named(adapter: Adapter, model: Any) -> bool:
     return any(cls.__name__ == split(target)[1][0] for _, target in adapter.targets() for cls in type(model).__mro__)
 
 
-def claim(sites: Sites, head: Any) -> None:
+def claim(sites: Patches, head: Any) -> None:
     def covers(a: Any, b: Any) -> bool:
         return a is b or (isinstance(a, type) and issubclass(b if isinstance(b, type) else type(b), a))
 

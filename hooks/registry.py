@@ -17,9 +17,9 @@ import pluggy
 from pc_plugins.errors import InputError, PluginError, some
 from pc_plugins.hooks import specs
 from pc_plugins.hooks.adapter import Adapter
-from pc_plugins.maths.correction import Method
+from pc_plugins.methods.correction import Method
 
-BUILT_IN = ("builtin", "adapters.ce_gzsl", "adapters.tf_vaegan", "adapters.transzero", "adapters.psvma")
+BUILT_IN = ("plugins.builtin", "adapters.ce_gzsl", "adapters.tf_vaegan", "adapters.transzero", "adapters.psvma")
 KINDS = ("adapter", "method", "format")
 T = TypeVar("T")
 

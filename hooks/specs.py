@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pluggy
 
 from pc_plugins.hooks.adapter import Adapter
-from pc_plugins.maths.correction import Method
+from pc_plugins.methods.correction import Method
 
 if TYPE_CHECKING:
     from pc_plugins.reports.report import Report

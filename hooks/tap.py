@@ -13,15 +13,15 @@ from torch import Tensor
 from pc_plugins.errors import PatchError
 from pc_plugins.hooks.adapter import Adapter, Batches, Rewrite
 from pc_plugins.hooks.calls import Call, Calls
-from pc_plugins.hooks.capture import Buffer, Dealt, NotingLoader, Rows, labels_for
+from pc_plugins.hooks.capture import Buffer, NotingLoader, Rows, SamplerIndices, labels_for
 from pc_plugins.hooks.columns import Columns
 from pc_plugins.hooks.evaluations import Evaluations
-from pc_plugins.hooks.sites import Sites
+from pc_plugins.hooks.patches import Patches
 from pc_plugins.hooks.wrap import Around
-from pc_plugins.maths.correction import Correction
-from pc_plugins.maths.scores import Scores
-from pc_plugins.maths.shard import Shard, world
-from pc_plugins.maths.zla import ZLA
+from pc_plugins.methods.correction import Correction
+from pc_plugins.methods.zla import ZLA
+from pc_plugins.scores.scores import Scores
+from pc_plugins.scores.shard import Shard, world
 
 IN_TRAINING = "as the model ran in training mode: use eval() or torch.no_grad()"
 
@@ -32,7 +32,7 @@ class Tap:
     def __init__(
         self,
         adapter: Adapter,
-        sites: Sites,
+        sites: Patches,
         correction: Correction | None = None,
         zla: ZLA | None = None,
         seen: Any = None,
@@ -44,7 +44,7 @@ class Tap:
         """How many training steps got the ZLA offset."""
         self.at, self.evaluations = Calls(), Evaluations()
         self.on_evaluation: Callable[[Rows], None] | None = None
-        self._sites, self._dealt = sites, Dealt()
+        self._sites, self._dealt = sites, SamplerIndices()
         self._columns: Columns | None = None
         self._stale = self.trained = False
         self._buffer = Buffer(keeps_unlabelled=not (correction or zla))

@@ -27,11 +27,10 @@ from .hooks.shims import cpu_fallback as cpu_fallback
 from .hooks.shims import visible_gpus as visible_gpus
 from .hooks.specs import hookimpl as hookimpl
 from .hooks.tap import Tap as Tap
-from .maths.correction import Correction as Correction
-from .maths.scores import Scores as Scores
-from .maths.zla import ZLA as ZLA
-from .maths.zla import ZLALoss as ZLALoss
-from .pictures.features import features as features
+from .images.features import features as features
+from .methods.correction import Correction as Correction
+from .methods.zla import ZLA as ZLA
+from .methods.zla import ZLALoss as ZLALoss
 from .reports.figures import save_figures as save_figures
 from .reports.gate import Rule as Rule
 from .reports.gate import against_baseline as against_baseline
@@ -41,6 +40,7 @@ from .runner.finder import Finder as Finder
 from .runner.finder import find as find
 from .runner.repos import upstream as upstream
 from .runner.run import run as run
+from .scores.scores import Scores as Scores
 from .training.classifiers import load_classifier as load_classifier
 from .training.recipe import Recipe as Recipe
 from .training.train import train as train

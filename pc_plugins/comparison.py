@@ -13,17 +13,17 @@ import torch
 
 from pc_plugins import __version__
 from pc_plugins.errors import InputError, some
+from pc_plugins.evaluation import bootstrap
+from pc_plugins.evaluation.diagnostics import diagnostics
+from pc_plugins.evaluation.protocols import PROTOCOLS, accepts, evaluate, stratified_folds
 from pc_plugins.files.disk import PathLike, writing
 from pc_plugins.files.scores import load_scores
 from pc_plugins.hooks import registry
-from pc_plugins.maths import bootstrap
-from pc_plugins.maths.correction import Correction, Method
-from pc_plugins.maths.diagnostics import diagnostics
-from pc_plugins.maths.metrics import Grader
-from pc_plugins.maths.protocols import PROTOCOLS, accepts, evaluate, stratified_folds
-from pc_plugins.maths.scores import Scores
+from pc_plugins.methods.correction import Correction, Method
 from pc_plugins.reports.gate import Rule, check_protocol
 from pc_plugins.reports.report import Report, Result
+from pc_plugins.scores.accuracy import Accuracy
+from pc_plugins.scores.scores import Scores
 
 ABLATIONS = {"pc-prior": {"beta": 0.0}, "pc-share": {"alpha": 0.0}}
 """Each of prior correction's two terms alone."""
@@ -36,7 +36,7 @@ def fit(method: str, scores: Scores | PathLike, **settings: Any) -> Correction:
     """
     scores = _loaded(scores)
     if scores.labels is not None:
-        scores.graded_labels()
+        scores.checked_labels()
     ((name, function),) = _configured([method], settings).items()
     fitted_on = {"name": scores.name, "rows": scores.rows, "labelled": scores.labels is not None}
     fitted_on |= {"sha256": scores.sha256, "labels_sha256": labels_digest(scores), "pc-plugins": __version__}
@@ -73,27 +73,27 @@ def compare(
     chosen = _configured(names, settings)
     test, val = _loaded(scores), None if val is None else _loaded(val)
     protocol = _protocol(protocol, test, val)
-    labels = test.graded_labels(least=2 if protocol == "crossfit" else 1)
+    labels = test.checked_labels(least=2 if protocol == "crossfit" else 1)
     folds = stratified_folds(labels, test.seen, seed) * (protocol == "crossfit")
-    trials, grader = evaluate(chosen, test, protocol, folds, val), Grader(labels, test.seen)
+    trials, accuracy = evaluate(chosen, test, protocol, folds, val), Accuracy(labels, test.seen)
 
-    draws = dict(zip(trials, bootstrap.replicates(grader, list(trials.values()), seed).T, strict=True))
+    draws = dict(zip(trials, bootstrap.replicates(accuracy, list(trials.values()), seed).T, strict=True))
     results = {
         name: Result(
-            **grader.metrics(trial.graded),
+            **accuracy.metrics(trial.winners),
             interval=bootstrap.interval(draws[name].clamp(0, 100)),
             versus={other: bootstrap.interval(draws[name] - draws[other]) for other in trials if other != name},
             fitted=[dict(correction.settings) for correction in trial.corrections],
             per_class=[
-                None if math.isnan(x) else round(x, 2) for x in grader.per_class(trial.graded.predictions()).tolist()
+                None if math.isnan(x) else round(x, 2) for x in accuracy.per_class(trial.winners.predictions()).tolist()
             ],
         )
         for name, trial in trials.items()
     }
     notes = [*test.notes, *(val.notes if val else ())]
-    if empty := [test.names[column] for column in (grader.counts == 0).nonzero()[:, 0].tolist()]:
+    if empty := [test.names[column] for column in (accuracy.counts == 0).nonzero()[:, 0].tolist()]:
         notes.append(f"Classes without rows compete for predictions, but are left out of the means: {some(empty, 4)}.")
-    if protocol == "crossfit" and grader.counts[grader.counts > 0].median() < 3:
+    if protocol == "crossfit" and accuracy.counts[accuracy.counts > 0].median() < 3:
         notes.append("Most classes have under three rows, so per-class terms can move H by several points either way.")
     report = Report(
         name=test.name,
@@ -108,7 +108,7 @@ def compare(
         versions={"pc-plugins": __version__, "torch": str(torch.__version__), "python": platform.python_version()},
         settings={key: _plain(value) for key, value in settings.items() if value is not None},
         notes=notes,
-        figures=diagnostics(test, grader, trials, folds) if figures else {},
+        figures=diagnostics(test, accuracy, trials, folds) if figures else {},
     )
     report.checks = [rule.check(report) for rule in rules]
     return report
@@ -183,7 +183,7 @@ def _protocol(protocol: str | None, test: Scores, val: Scores | None) -> str:
     if (val is not None) != (protocol in ("holdout", "transfer")):
         raise InputError(f"the {protocol} protocol {'takes no' if val else 'needs'} validation scores (--val)")
     if val is not None:
-        val.graded_labels()
+        val.checked_labels()
         if protocol == "holdout" and not (val.seen.tolist() == test.seen.tolist() and _same_names(val, test)):
             raise InputError(
                 f"holdout needs the same classes in {val.name} and {test.name}; for another model's, use transfer"

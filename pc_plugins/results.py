@@ -7,9 +7,9 @@ from pathlib import Path
 from pc_plugins.comparison import fit, method_names, save_report
 from pc_plugins.files.disk import PathLike, check_free, writing
 from pc_plugins.files.tensors import save_correction
-from pc_plugins.maths.scores import Scores
-from pc_plugins.maths.shard import world
 from pc_plugins.reports.report import Report
+from pc_plugins.scores.scores import Scores
+from pc_plugins.scores.shard import world
 
 FILES = (
     "report.json",
@@ -38,10 +38,15 @@ def earlier(out: Path) -> list[Path]:
     return [path for pattern in patterns for path in out.glob(pattern) if path.is_file()]
 
 
-def discard_earlier(out: Path, started: float) -> None:
+def stamps(out: Path) -> dict[Path, tuple[int, int]]:
+    """The result files in a folder, each with what changes when it is written again."""
+    return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in earlier(out)}
+
+
+def discard_earlier(out: Path, at_start: dict[Path, tuple[int, int]]) -> None:
     """Under --force, once there are new scores, what an earlier run left must not pass for this one's."""
-    for path in earlier(out):
-        if path.stat().st_mtime < started - 0.05:  # the file system's clock is coarser than ours
+    for path, stamp in stamps(out).items():
+        if at_start.get(path) == stamp:
             path.unlink(missing_ok=True)
 
 

@@ -3,7 +3,7 @@ import torch
 from helpers import simulated
 
 import pc_plugins
-from pc_plugins.maths import shortlist
+from pc_plugins.scores import shortlist
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 

@@ -8,8 +8,8 @@ from PIL import Image
 
 import pc_plugins
 from pc_plugins.files.xlsa import read_xlsa
-from pc_plugins.pictures import backbone
-from pc_plugins.pictures.collection import Collection, open_picture
+from pc_plugins.images import backbone
+from pc_plugins.images.collection import Collection, open_picture
 
 
 @pytest.fixture

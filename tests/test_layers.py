@@ -4,8 +4,8 @@ import sys
 
 from helpers import ROOT
 
-LAYERS = """errors machine maths files reports hooks adapters builtin comparison results
-training demo pictures testing runner cli"""
+LAYERS = """errors machine scores methods evaluation files reports hooks adapters plugins comparison results
+training demo images testing runner cli"""
 
 
 def test_imports_run_one_way():

@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pc_plugins import InputError, Scores, compare, fit
-from pc_plugins.maths import discriminant, shortlist
-from pc_plugins.maths.scaling import scaling
+from pc_plugins.methods import discriminant
+from pc_plugins.methods.sinkhorn import scaling
+from pc_plugins.scores import shortlist
 
 
 def lopsided():

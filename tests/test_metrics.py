@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from pc_plugins import Scores, compare, fit
-from pc_plugins.maths.metrics import Grader
+from pc_plugins.scores.accuracy import Accuracy
 
 
 @st.composite
@@ -29,13 +29,13 @@ def every_offset(scores):
 @given(tied_scores())
 def test_the_sweep_equals_brute_force_with_ties(scores):
     best = max(h for *_, h in every_offset(scores))
-    assert Grader(scores.labels, scores.seen).curve(scores.shortlist.duel()).best()[0] == pytest.approx(best)
+    assert Accuracy(scores.labels, scores.seen).curve(scores.shortlist.winners()).best()[0] == pytest.approx(best)
     assert ush(fit("cs", scores)(scores.logits), scores)[2] == pytest.approx(best)
 
 
 @given(tied_scores())
 def test_metrics_equal_their_definitions(scores):
-    found = Grader(scores.labels, scores.seen).metrics(scores.shortlist.duel())
+    found = Accuracy(scores.labels, scores.seen).metrics(scores.shortlist.winners())
     u, s, h = ush(scores.logits, scores)
     share, curve = scores.seen[scores.labels].double().mean().item(), np.array(every_offset(scores))
     expected = {"U": u, "S": s, "H": h, "A": share * s + (1 - share) * u, "UU": curve[-1, 0], "SS": curve[0, 1]}

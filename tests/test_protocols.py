@@ -3,10 +3,10 @@ import torch
 from helpers import METHODS, simulated, ush
 
 from pc_plugins import InputError, Scores, compare, fit
+from pc_plugins.evaluation.bootstrap import replicates
+from pc_plugins.evaluation.protocols import evaluate, stratified_folds
 from pc_plugins.hooks import registry
-from pc_plugins.maths.bootstrap import replicates
-from pc_plugins.maths.metrics import Grader
-from pc_plugins.maths.protocols import evaluate, stratified_folds
+from pc_plugins.scores.accuracy import Accuracy
 
 
 def test_a_held_out_rows_label_cannot_change_its_correction():
@@ -15,7 +15,7 @@ def test_a_held_out_rows_label_cannot_change_its_correction():
     changed = Scores(scores.logits, torch.where(folds == 3, (scores.labels + 5) % 12, scores.labels), scores.seen)
     before, after = (evaluate(registry.methods(), rows, "crossfit", folds) for rows in (scores, changed))
     for name in METHODS:
-        assert before[name].graded.margin[folds == 3].equal(after[name].graded.margin[folds == 3])
+        assert before[name].winners.margin[folds == 3].equal(after[name].winners.margin[folds == 3])
         assert before[name].corrections[3].bias.equal(after[name].corrections[3].bias)
     assert not before["pc"].corrections[0].bias.equal(after["pc"].corrections[0].bias)
 
@@ -43,7 +43,7 @@ def test_under_transfer_no_test_label_changes_a_prediction():
     other = Scores(test.logits, torch.randint(5, (test.rows,), generator=torch.Generator().manual_seed(0)), test.seen)
     first, second = (evaluate(registry.methods(), rows, "transfer", 0 * test.labels, val) for rows in (test, other))
     for name in METHODS:
-        assert first[name].graded.predictions().equal(second[name].graded.predictions())
+        assert first[name].winners.predictions().equal(second[name].winners.predictions())
 
 
 def test_with_rotated_columns_every_method_stays_at_chance():
@@ -72,12 +72,12 @@ def test_a_protocol_that_would_leak_or_mislead_is_refused(options, message):
 
 def test_the_bootstrap_has_the_unbiased_variance_with_two_rows_a_class():
     scores = simulated(300, 2)
-    grader = Grader(scores.labels, scores.seen)
+    accuracy = Accuracy(scores.labels, scores.seen)
     trial = evaluate({"cs": registry.methods()["cs"]}, scores, "oracle", 0 * scores.labels)["cs"]
-    p, (u, s, _) = grader.per_class(trial.graded.predictions()), grader.accuracies(trial.graded.predictions())
+    p, (u, s, _) = accuracy.per_class(trial.winners.predictions()), accuracy.accuracies(trial.winners.predictions())
     var_u, var_s = ((p * (100 - p))[group].sum() / group.sum() ** 2 for group in (~scores.seen, scores.seen))
     expected = (4 * (s**4 * var_u + u**4 * var_s) / (u + s) ** 4) ** 0.5
-    draws = replicates(grader, [trial, trial], 0)
+    draws = replicates(accuracy, [trial, trial], 0)
     assert float(draws[:, 0].std()) == pytest.approx(float(expected), rel=0.08)
     assert draws[:, 0].equal(draws[:, 1]), "the methods must see the same resampled rows"
 

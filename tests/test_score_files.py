@@ -76,7 +76,7 @@ def test_forms(tmp_path, name, form):
 def test_a_large_matrix_stays_on_disk_and_gives_the_same_result(tmp_path, monkeypatch, name, form):
     expected = pc_plugins.compare(path := saved(tmp_path, name, **FORMS[form]), "pc", figures=False).methods["pc"].H
     monkeypatch.setattr(arrays, "SMALL", 1000)
-    monkeypatch.setattr("pc_plugins.maths.scores.BLOCK", 500)
+    monkeypatch.setattr("pc_plugins.scores.scores.BLOCK", 500)
     assert_clean(scores := load_scores(path))
     assert isinstance(scores.logits, torch.Tensor) == (name == "v5.mat")
     assert pytest.approx(expected) == pc_plugins.compare(scores, "pc").methods["pc"].H

@@ -16,7 +16,7 @@ import safetensors
 import torch
 
 from pc_plugins.errors import InputError
-from pc_plugins.maths.scores import MAX_SCORES
+from pc_plugins.scores.scores import MAX_SCORES
 
 SMALL = 2**25
 """Matrices with more values than this are read in pieces."""

@@ -9,8 +9,8 @@ from pc_plugins.errors import InputError
 from pc_plugins.files.disk import PathLike, writing
 from pc_plugins.files.scores import save_scores
 from pc_plugins.files.tables import as_text
-from pc_plugins.maths.correction import Correction
-from pc_plugins.maths.scores import Scores
+from pc_plugins.methods.correction import Correction
+from pc_plugins.scores.scores import Scores
 
 
 def predict(correction: Correction, scores: Scores, out: PathLike, *, top: int = 1, overwrite: bool = False) -> None:

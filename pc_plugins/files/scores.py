@@ -13,10 +13,10 @@ from pc_plugins.files.arrays import Array, Lazy, read_arrays, whole
 from pc_plugins.files.disk import PathLike, check_version, reading, sha256, writing
 from pc_plugins.files.score_csv import read_score_csv
 from pc_plugins.files.tables import positions, read_class_list
-from pc_plugins.maths.correction import Correction
-from pc_plugins.maths.kinds import Kind, check_kind, guess_kind, to_logits
-from pc_plugins.maths.scores import Scores, Stored, check_size, check_values, seen_mask
-from pc_plugins.maths.shortlist import BLOCK
+from pc_plugins.methods.correction import Correction
+from pc_plugins.scores.kinds import Kind, check_kind, guess_kind, to_logits
+from pc_plugins.scores.scores import Scores, Stored, check_size, check_values, seen_mask
+from pc_plugins.scores.shortlist import BLOCK
 
 FORMAT = 1
 TEXT = (".csv", ".tsv", ".txt")

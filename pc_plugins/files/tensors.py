@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pc_plugins.errors import InputError
 from pc_plugins.files.disk import PathLike, check_version, reading, writing
-from pc_plugins.maths.correction import Correction
+from pc_plugins.methods.correction import Correction
 
 FORMAT = 1
 

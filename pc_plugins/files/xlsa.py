@@ -11,7 +11,7 @@ from torch import Tensor
 from pc_plugins.errors import InputError, some
 from pc_plugins.files.arrays import Array, read_arrays, whole
 from pc_plugins.files.disk import PathLike, reading
-from pc_plugins.maths.task import Task
+from pc_plugins.files.task import Task
 
 MAX_VALUES = 2**30
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from pc_plugins.maths.protocols import PROTOCOLS
+from pc_plugins.evaluation.protocols import PROTOCOLS
 from pc_plugins.reports.report import Report
 
 Table = list[list[str]]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from pc_plugins.maths.kinds import guess_kind
+from pc_plugins.scores.kinds import guess_kind
 
 _FILE = """import pc_plugins
 

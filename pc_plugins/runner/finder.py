@@ -18,8 +18,8 @@ from torch.overrides import TorchFunctionMode
 from pc_plugins.errors import InputError, PatchError
 from pc_plugins.files.disk import PathLike
 from pc_plugins.hooks.launch import Launch
+from pc_plugins.hooks.patches import Patches
 from pc_plugins.hooks.shims import cpu_fallback
-from pc_plugins.hooks.sites import Sites
 from pc_plugins.runner.draft import Candidate, Pass, declaration, listing
 from pc_plugins.runner.ending import exit_status
 
@@ -195,7 +195,7 @@ def find(script: PathLike, args: Sequence[str] = (), *, seconds: float = 300) ->
     """Run a script until it has evaluated a few times, or for `seconds`."""
     if not (script := Path(script)).is_file():
         raise InputError(f"{script}: no such script")
-    with Sites() as sites:
+    with Patches() as sites:
         launch = Launch(script.resolve().parent, sites)
         launch.enter([cpu_fallback])
         os.environ.setdefault("WANDB_MODE", "disabled")

@@ -1,6 +1,5 @@
 """What `run` notes at each complete evaluation."""
 
-import time
 from collections.abc import Mapping
 
 import torch
@@ -11,18 +10,18 @@ from pc_plugins.errors import InputError
 from pc_plugins.hooks.capture import Rows
 from pc_plugins.hooks.launch import Launch
 from pc_plugins.hooks.tap import Tap
-from pc_plugins.maths.metrics import Grader
-from pc_plugins.maths.shard import world
 from pc_plugins.reports.report import Aside
-from pc_plugins.results import discard_earlier
-from pc_plugins.runner.keeper import Keeper, Snapshot
+from pc_plugins.results import discard_earlier, stamps
+from pc_plugins.runner.snapshots import Snapshot, SnapshotWriter
+from pc_plugins.scores.accuracy import Accuracy
+from pc_plugins.scores.shard import world
 
 
 class Recorder:
     def __init__(self, tap: Tap, launch: Launch) -> None:
         self.tap, self.launch = tap, launch
-        self.keeper: Keeper | None = None
-        self.count, self.unusable, self.started = 0, "", time.time()
+        self.keeper: SnapshotWriter | None = None
+        self.count, self.unusable, self.started = 0, "", stamps(launch.out)
         self.asides: dict[str, Aside] = {}
         self._pick = (0.0, 0.0, -1.0), 0
 
@@ -36,7 +35,7 @@ class Recorder:
             return
         self.unusable = ""
         assert rows.predictions is not None and scores.labels is not None
-        shipped, given = map(Grader(scores.labels, scores.seen).accuracies, rows.predictions.unbind(1))
+        shipped, given = map(Accuracy(scores.labels, scores.seen).accuracies, rows.predictions.unbind(1))
         if given[2] > self._pick[0][2]:
             self._pick = given, self.count
         if adapter.bias or adapter.later_bias:
@@ -57,7 +56,7 @@ class Recorder:
 
         rank = world()[0]
         first = not self.keeper
-        self.keeper = self.keeper or Keeper(
+        self.keeper = self.keeper or SnapshotWriter(
             self.launch.out, f"scores.rank{rank}.npz" if rows.held is not None else "scores.npz"
         )
         tensors = (

@@ -10,7 +10,7 @@ from pc_plugins.files.disk import PathLike
 from pc_plugins.hooks import registry
 from pc_plugins.hooks.adapter import Adapter
 from pc_plugins.hooks.launch import Launch
-from pc_plugins.hooks.sites import Sites, split
+from pc_plugins.hooks.patches import Patches, split
 
 
 def _survey(adapter: Adapter, root: Path, script: Path | None) -> tuple[list[str], int]:
@@ -56,6 +56,6 @@ def upstream(root: PathLike, adapter: Adapter | str | None = None, *, device: st
     if not Path(root).is_dir():
         raise InputError(f"{root}: no such folder")
     chosen, root = recognise([Path(root).resolve()], adapter)
-    with Sites() as sites:
+    with Patches() as sites:
         Launch(root, sites, settings={"device": device} if device else {}).enter(chosen.shims)
         yield

@@ -13,15 +13,15 @@ from pc_plugins.files.tensors import load_correction
 from pc_plugins.hooks.adapter import Adapter
 from pc_plugins.hooks.launch import Launch
 from pc_plugins.hooks.patch import given_seen
-from pc_plugins.hooks.sites import Sites
+from pc_plugins.hooks.patches import Patches
 from pc_plugins.hooks.tap import Tap
-from pc_plugins.maths.correction import Correction
-from pc_plugins.maths.shard import world
-from pc_plugins.maths.zla import ZLA
+from pc_plugins.methods.correction import Correction
+from pc_plugins.methods.zla import ZLA
 from pc_plugins.reports.report import Aside, Report
 from pc_plugins.runner.ending import exit_status, process_group_kept
 from pc_plugins.runner.recorder import Recorder
 from pc_plugins.runner.repos import recognise
+from pc_plugins.scores.shard import world
 from pc_plugins.training.recipe import Recipe
 from pc_plugins.training.train import train
 
@@ -59,7 +59,7 @@ def run(
     seen, methods = given_seen(chosen, None, loaded, adjustment), method_names(methods)
     out = results.reserve(out, overwrite)
 
-    with Sites(script=script.stem) as sites:
+    with Patches(script=script.stem) as sites:
         given = {key: str(value) for key, value in (settings or {}).items()}
         record = {"adapter": chosen.name, "script": str(script), "args": list(map(str, args)), "settings": dict(given)}
         tap = Tap(chosen, sites, loaded, adjustment, seen)
@@ -106,7 +106,7 @@ def _check_request(adapter: Adapter, correction: Correction | None, zlap: bool) 
         raise InputError(f"--zlap needs generated features, and {adapter.name} makes none")
 
 
-def _check_outcome(tap: Tap, recorder: Recorder, sites: Sites, status: int) -> None:
+def _check_outcome(tap: Tap, recorder: Recorder, sites: Patches, status: int) -> None:
     """A patch that attached to nothing is an error."""
     if tap.evaluations.disagreement:
         raise tap.evaluations.disagreement

@@ -13,11 +13,11 @@ from pc_plugins.hooks import registry
 from pc_plugins.hooks.adapter import Adapter
 from pc_plugins.hooks.patch import patch
 from pc_plugins.hooks.tap import Tap
-from pc_plugins.maths.correction import Correction
-from pc_plugins.maths.kinds import guess_kind
-from pc_plugins.maths.metrics import Grader
-from pc_plugins.maths.scores import Scores, seen_mask
-from pc_plugins.maths.zla import ZLA
+from pc_plugins.methods.correction import Correction
+from pc_plugins.methods.zla import ZLA
+from pc_plugins.scores.accuracy import Accuracy
+from pc_plugins.scores.kinds import guess_kind
+from pc_plugins.scores.scores import Scores, seen_mask
 
 
 @dataclass
@@ -130,7 +130,7 @@ class AdapterContract:
             raise AssertionError("the captured scores are not the example's logits: check `scores`, `kind` and `bias`")
         by_class = (
             torch.zeros(scores.classes, scores.classes).index_add(0, y.cpu(), x)
-            for x, y in [(ours, scores.graded_labels()), (true, example.labels)]
+            for x, y in [(ours, scores.checked_labels()), (true, example.labels)]
         )
         _require(_close(*by_class), "wrong labels: check `labels` and `order`")
         with self._patch(example, accuracy=registry.named_adapter(self.adapter).accuracy):
@@ -138,8 +138,8 @@ class AdapterContract:
 
     def test_correction_reaches_the_evaluator(self, example: Example) -> None:
         correction, _ = self._changes(example)
-        grader = Grader(example.labels.cpu(), seen_mask(example.seen, example.logits.shape[1]).cpu())
-        expected = [x / 100 for x in grader.accuracies(correction(example.logits.cpu()).argmax(1))[:2]]
+        accuracy = Accuracy(example.labels.cpu(), seen_mask(example.seen, example.logits.shape[1]).cpu())
+        expected = [x / 100 for x in accuracy.accuracies(correction(example.logits.cpu()).argmax(1))[:2]]
         _require(
             _seeded(example.evaluate)[0] != pytest.approx(expected),
             "this example cannot show a correction: give it more rows",

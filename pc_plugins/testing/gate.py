@@ -4,9 +4,9 @@ from typing import Any
 
 from pc_plugins.comparison import compare
 from pc_plugins.files.disk import PathLike
-from pc_plugins.maths.scores import Scores
 from pc_plugins.reports.gate import Rule
 from pc_plugins.reports.report import Report
+from pc_plugins.scores.scores import Scores
 
 
 def assert_requirements(scores: Scores | PathLike, rule: str, *rules: str, **options: Any) -> Report:

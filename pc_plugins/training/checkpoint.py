@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from pc_plugins.errors import InputError
 from pc_plugins.files.disk import reading, writing
+from pc_plugins.files.task import Task
 from pc_plugins.files.tensors import read_tensors, write_tensors
 from pc_plugins.machine import progress
-from pc_plugins.maths.task import Task
 from pc_plugins.training.recipe import Recipe
 
 SETTINGS = ("generator", "seed", "centred", "hidden", "generator_rate", "generator_batch")

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from pc_plugins.files.disk import PathLike, reading
+from pc_plugins.files.task import Task
 from pc_plugins.files.tensors import read_tensors
 from pc_plugins.machine import progress
-from pc_plugins.maths.task import Task
-from pc_plugins.maths.zla import ZLA
+from pc_plugins.methods.zla import ZLA
 from pc_plugins.training.recipe import Recipe
 from pc_plugins.training.scaling import Scaler, scaled_attributes
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from pc_plugins.maths.task import Task
+from pc_plugins.files.task import Task
 from pc_plugins.training.checkpoint import Checkpoint
 from pc_plugins.training.recipe import Recipe
 from pc_plugins.training.scaling import Scaler, scaled_attributes

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pc_plugins.errors import InputError
-from pc_plugins.maths.zla import ZLA
+from pc_plugins.methods.zla import ZLA
 
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},

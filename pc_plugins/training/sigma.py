@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pc_plugins.maths.metrics import Grader
-from pc_plugins.maths.scores import Scores
-from pc_plugins.maths.task import Task, held_out
+from pc_plugins.files.task import Task, held_out
+from pc_plugins.scores.accuracy import Accuracy
+from pc_plugins.scores.scores import Scores
 from pc_plugins.training.classifiers import fit_classifiers
 from pc_plugins.training.recipe import Recipe
 
@@ -41,8 +41,8 @@ def validate(task: Task, seen: Tensor, recipe: Recipe) -> Choice:
     """`task` is the validation task with its generated rows. A σ that the recipe fixes is the only one tried."""
     sigmas: Sequence[float | None] = _candidates(task, seen, MULTIPLES) if recipe.chooses_sigma else [recipe.sigma]
     logits = [classifier(task.test_features) for classifier in fit_classifiers(task, seen, sigmas, recipe)]
-    grader = Grader(task.test_labels, seen)
-    h = [grader.accuracies(z.argmax(1))[2] for z in logits]
+    accuracy = Accuracy(task.test_labels, seen)
+    h = [accuracy.accuracies(z.argmax(1))[2] for z in logits]
     best = int(torch.tensor(h).argmax())
     sigma, step = sigmas[best], 0.0
     if sigma and 0 < best < len(h) - 1 and (bend := 2 * h[best] - h[best - 1] - h[best + 1]) > 0:

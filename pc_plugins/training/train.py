@@ -1,6 +1,5 @@
 """`train`: a generator, a choice of σ, a classifier, and the comparison."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -12,12 +11,12 @@ from pc_plugins.comparison import compare, method_names
 from pc_plugins.errors import InputError
 from pc_plugins.files.disk import PathLike, reading, sha256, writing
 from pc_plugins.files.scores import save_scores
+from pc_plugins.files.task import Task
 from pc_plugins.files.tensors import read_tensors, write_tensors
 from pc_plugins.files.xlsa import read_xlsa
 from pc_plugins.machine import pick_device
-from pc_plugins.maths.scores import Scores
-from pc_plugins.maths.task import Task
 from pc_plugins.reports.report import Report
+from pc_plugins.scores.scores import Scores
 from pc_plugins.training.classifiers import fit_classifiers
 from pc_plugins.training.generators import recentred, with_generated
 from pc_plugins.training.recipe import Recipe
@@ -40,7 +39,8 @@ def train(
 ) -> Report:
     """Train on an xlsa17 folder, or only a classifier on the `features.safetensors` that `run` or `train` kept."""
     recipe, methods, device, data = recipe or Recipe(), method_names(methods), pick_device(device), Path(data)
-    out, started = results.reserve(out, overwrite), time.time()
+    out = results.reserve(out, overwrite)
+    at_start = results.stamps(out)
     if kept := data.is_file():
         if data.resolve().parent == out.resolve():
             raise InputError(f"{out} holds the run that made these features: choose another --out")
@@ -76,7 +76,7 @@ def train(
     )
     save_scores(scores, out / "scores.npz", overwrite=True)
     scores.sha256 = sha256(out / "scores.npz")
-    results.discard_earlier(out, started)
+    results.discard_earlier(out, at_start)
     if choice:
         save_scores(choice.scores, out / "val_scores.npz", overwrite=True)
     files = {"classifier": classifier._asdict(), "features": {} if kept else vars(task) | {"seen": seen}}

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pc_plugins.maths.scores import Scores
-from pc_plugins.maths.shortlist import Shortlist, collect
+from pc_plugins.scores.scores import Scores
+from pc_plugins.scores.shortlist import Shortlist, collect
 
 RANK = 128
 """The most principal components of the scores that are kept."""

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from pc_plugins.errors import InputError
-from pc_plugins.maths.kinds import check_kind, to_logits
-from pc_plugins.maths.shard import Shard
-from pc_plugins.maths.shortlist import BLOCK, Shortlist
+from pc_plugins.scores.kinds import check_kind, to_logits
+from pc_plugins.scores.shard import Shard
+from pc_plugins.scores.shortlist import BLOCK, Shortlist
 
 MAX_ROWS, MAX_CLASSES, MAX_SCORES = 2_000_000, 50_000, 2**32
 
@@ -165,7 +165,7 @@ class Scores:
         bare.labels = None
         return bare
 
-    def graded_labels(self, least: int = 1) -> Tensor:
+    def checked_labels(self, least: int = 1) -> Tensor:
         """The labels, checked to be enough for U and S."""
         if self.labels is None:
             raise InputError(f"{self.name} has no labels, which are needed to grade it")

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pc_plugins.errors import InputError
-from pc_plugins.maths.scores import Scores
+from pc_plugins.scores.scores import Scores
 
 Target = Any
 """`frequency`, `uniform`, `halves` (each group half, evenly within it), or one weight per class."""

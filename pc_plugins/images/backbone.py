@@ -14,8 +14,8 @@ from torch.utils.data import DataLoader, Dataset
 
 from pc_plugins.errors import InputError
 from pc_plugins.files.disk import writing
+from pc_plugins.images.collection import open_picture
 from pc_plugins.machine import progress
-from pc_plugins.pictures.collection import open_picture
 
 MAP_INPUT, MAP_SHAPE = 448, (2048, 14, 14)
 """What TransZero is built for."""

@@ -12,8 +12,8 @@ from PIL import Image, ImageOps
 from pc_plugins.errors import InputError, some
 from pc_plugins.files.disk import PathLike, sha256
 from pc_plugins.files.tables import positions, read_class_list, read_class_table, rows_for
+from pc_plugins.files.task import held_out, playing_unseen
 from pc_plugins.machine import progress
-from pc_plugins.maths.task import held_out, playing_unseen
 
 SUFFIXES = {
     f".{x}"

@@ -12,8 +12,8 @@ import scipy.io
 from pc_plugins.errors import InputError
 from pc_plugins.files.disk import PathLike, check_free, writing
 from pc_plugins.files.vectors import VECTORS, read_vectors
+from pc_plugins.images.collection import Collection
 from pc_plugins.machine import pick_device
-from pc_plugins.pictures.collection import Collection
 
 MAT_VALUES = 2**29 - 2**20
 """A version 5 .mat file, which is what the upstreams read, holds under 2 GB per matrix."""
@@ -47,7 +47,7 @@ def features(
             f"TransZero needs word vectors of length 300, and those in {word_vectors} have {vectors.shape[1]}"
         )
 
-    from pc_plugins.pictures.backbone import (
+    from pc_plugins.images.backbone import (
         MAP_SHAPE,
         Backbone,
     )  # timm is slow to import, so bad input is refused first

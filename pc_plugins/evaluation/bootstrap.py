@@ -3,21 +3,21 @@
 import torch
 from torch import Tensor
 
-from pc_plugins.maths.metrics import Grader, harmonic
-from pc_plugins.maths.protocols import Trial
-from pc_plugins.maths.shortlist import BLOCK
+from pc_plugins.evaluation.protocols import Trial
+from pc_plugins.scores.accuracy import Accuracy, harmonic
+from pc_plugins.scores.shortlist import BLOCK
 
 REPLICATES = 1000
 
 
-def replicates(grader: Grader, trials: list[Trial], seed: int) -> Tensor:
+def replicates(accuracy: Accuracy, trials: list[Trial], seed: int) -> Tensor:
     """H of each trial on the same resampled rows: replicates x trials."""
     generator = torch.Generator().manual_seed(seed)
-    hits = torch.stack([trial.graded.predictions() == grader.labels for trial in trials], 1)
-    earned = (grader.worth[:, :, None] * hits[:, None]).flatten(1).cpu()  # every trial's U, then every trial's S
+    hits = torch.stack([trial.winners.predictions() == accuracy.labels for trial in trials], 1)
+    earned = (accuracy.worth[:, :, None] * hits[:, None]).flatten(1).cpu()  # every trial's U, then every trial's S
 
     # A class of one row has no variance of its own, so each group's such classes form one stratum.
-    stratum = torch.where(grader.counts[grader.labels] > 1, grader.labels + 2, grader.of_seen).cpu()
+    stratum = torch.where(accuracy.counts[accuracy.labels] > 1, accuracy.labels + 2, accuracy.of_seen).cpu()
     stratum, order = stratum.sort(stable=True)
     sizes = stratum.bincount()
     size, first = sizes[stratum], (sizes.cumsum(0) - sizes)[stratum]
@@ -32,7 +32,9 @@ def replicates(grader: Grader, trials: list[Trial], seed: int) -> Tensor:
     h = harmonic(*torch.cat(totals).double().chunk(2, 1))
 
     # Resampling rows holds the corrections fixed. The jackknife over the folds' corrections adds refitting.
-    refits = torch.tensor([[grader.accuracies(p)[2] for p in trial.refits] for trial in trials], dtype=torch.float64).T
+    refits = torch.tensor(
+        [[accuracy.accuracies(p)[2] for p in trial.refits] for trial in trials], dtype=torch.float64
+    ).T
     noise = torch.randn(REPLICATES, len(refits), generator=generator, dtype=torch.float64)
     return h + noise @ (refits - refits.mean(0)) * ((len(refits) - 1) / len(refits)) ** 0.5
 

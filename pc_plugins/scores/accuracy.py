@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pc_plugins.maths.shortlist import Duel
+from pc_plugins.scores.shortlist import GroupWinners
 
 
 def harmonic(unseen: Tensor, seen: Tensor) -> Tensor:
@@ -33,7 +33,7 @@ class Curve(NamedTuple):
         return float(h[k]), float(self.margins[k - 1 : k + 1].double().mean()) if h[k] > 0 else 0.0
 
 
-class Grader:
+class Accuracy:
     """Grades predictions for one set of labelled rows."""
 
     def __init__(self, labels: Tensor, seen: Tensor) -> None:
@@ -58,18 +58,18 @@ class Grader:
         """Each class's accuracy; NaN for a class with no rows."""
         return 100 * self.labels[predictions == self.labels].bincount(minlength=len(self.seen)) / self.counts
 
-    def curve(self, duel: Duel) -> Curve:
+    def curve(self, winners: GroupWinners) -> Curve:
         """A row changes sides once, at its margin, and matters only if it is right within its own group."""
-        right = ((duel.seen == self.labels) | (duel.unseen == self.labels)).nonzero()[:, 0]
-        bits = duel.margin.index_select(0, right).view(torch.int32)
+        right = ((winners.seen == self.labels) | (winners.unseen == self.labels)).nonzero()[:, 0]
+        bits = winners.margin.index_select(0, right).view(torch.int32)
         rows = right.index_select(0, (bits ^ (bits >> 31 & 0x7FFFFFFF)).argsort())  # as floats sort, but faster
-        distinct, ties = duel.margin.index_select(0, rows).unique_consecutive(return_counts=True)
+        distinct, ties = winners.margin.index_select(0, rows).unique_consecutive(return_counts=True)
         passed = self.worth.index_select(0, rows).cumsum(0).index_select(0, ties.cumsum(0) - 1)
         u, s = torch.nn.functional.pad(passed, (0, 0, 1, 0)).unbind(1)
         return Curve(distinct, u, s[-1] - s)
 
-    def metrics(self, duel: Duel) -> dict[str, float]:
-        u, s, h = self.accuracies(duel.predictions())
-        curve, seen_rows = self.curve(duel), float(self.of_seen.double().mean())
+    def metrics(self, winners: GroupWinners) -> dict[str, float]:
+        u, s, h = self.accuracies(winners.predictions())
+        curve, seen_rows = self.curve(winners), float(self.of_seen.double().mean())
         within = {"UU": float(curve.U[-1]), "SS": float(curve.S[0])}
         return {"U": u, "S": s, "H": h, "A": seen_rows * s + (1 - seen_rows) * u, **within, "AUSUC": curve.area()}

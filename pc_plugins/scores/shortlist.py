@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pc_plugins.maths.shard import Shard
+from pc_plugins.scores.shard import Shard
 
 BLOCK = 2**22
 """Scores handled at a time."""
@@ -31,7 +31,7 @@ def collect(parts: Iterator[Tensor], rows: int) -> Tensor:
     return joined
 
 
-class Duel(NamedTuple):
+class GroupWinners(NamedTuple):
     """Each row's best seen and best unseen class, and by how much the seen one leads."""
 
     margin: Tensor
@@ -157,7 +157,7 @@ class Shortlist:
         variance = (self.values / unit).var(1, correction=0).sum()
         return unit * float(self.shard.total(variance) / self.rows) ** 0.5 or 1.0
 
-    def duel(self) -> Duel:
+    def winners(self) -> GroupWinners:
         tops, winners = [], []
         for group in slice(self.split), slice(self.split, None):
             top, slot = _row_max(self.values[:, group])
@@ -166,7 +166,7 @@ class Shortlist:
             winners.append(
                 columns[0].index_select(0, slot) if self.is_whole else columns.gather(1, slot[:, None])[:, 0]
             )
-        return Duel(*map(self.shard.gather, (tops[0] - tops[1], *winners)))
+        return GroupWinners(*map(self.shard.gather, (tops[0] - tops[1], *winners)))
 
 
 def _csr(starts: Tensor, columns: Tensor, values: Tensor, width: int) -> Tensor:

@@ -38,7 +38,7 @@ class _AfterImport:
         return spec
 
 
-class Sites(ExitStack):
+class Patches(ExitStack):
     """Everything that was attached through it is undone when it closes."""
 
     def __init__(self, package: str = "", script: str | None = None) -> None:

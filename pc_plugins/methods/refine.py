@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from pc_plugins.errors import InputError
-from pc_plugins.maths.correction import Correction
-from pc_plugins.maths.discriminant import Discriminant, Linear
-from pc_plugins.maths.match import UNTUNED, Matcher, match, standardised
-from pc_plugins.maths.scores import Scores
-from pc_plugins.maths.shortlist import Shortlist
-from pc_plugins.maths.targets import Target
+from pc_plugins.methods.correction import Correction
+from pc_plugins.methods.discriminant import Discriminant, Linear
+from pc_plugins.methods.match import UNTUNED, Matcher, match, standardised
+from pc_plugins.methods.targets import Target
+from pc_plugins.scores.scores import Scores
+from pc_plugins.scores.shortlist import Shortlist
 
 ROUNDS = 4
 SHARPNESS = 12.0

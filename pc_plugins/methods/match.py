@@ -3,12 +3,12 @@
 from torch import Tensor
 
 from pc_plugins.errors import InputError
-from pc_plugins.maths.correction import Correction
-from pc_plugins.maths.offsets import Offset
-from pc_plugins.maths.scaling import scaling
-from pc_plugins.maths.scores import Scores
-from pc_plugins.maths.shortlist import Shortlist
-from pc_plugins.maths.targets import Target, class_mix, default_target, target_name
+from pc_plugins.methods.correction import Correction
+from pc_plugins.methods.offsets import Offset
+from pc_plugins.methods.sinkhorn import scaling
+from pc_plugins.methods.targets import Target, class_mix, default_target, target_name
+from pc_plugins.scores.scores import Scores
+from pc_plugins.scores.shortlist import Shortlist
 
 SHARPNESS = (2.0, 4.0, 8.0, 16.0)
 """Candidates for t, in units of one over the spread of the scores."""
@@ -38,7 +38,7 @@ class Matcher:
     def finish(self, logits: Shortlist, matched: Tensor) -> tuple[float, float, Tensor]:
         """H, γ and the final bias. H weighs classes equally, so Bayes' rule divides the class mix out again."""
         bias = matched - self.mix.log()
-        h, gamma = self.offset(logits.plus(bias).duel())
+        h, gamma = self.offset(logits.plus(bias).winners())
         return h, gamma, bias - gamma * self.seen
 
 

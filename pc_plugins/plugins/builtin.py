@@ -1,10 +1,10 @@
 """The built-in methods and report formats, offered through the same hooks as anyone's."""
 
 from pc_plugins.hooks.specs import Format, hookimpl
-from pc_plugins.maths.correction import Method
-from pc_plugins.maths.match import match
-from pc_plugins.maths.offsets import cs, none, pc
-from pc_plugins.maths.refine import refine
+from pc_plugins.methods.correction import Method
+from pc_plugins.methods.match import match
+from pc_plugins.methods.offsets import cs, none, pc
+from pc_plugins.methods.refine import refine
 from pc_plugins.reports.page import as_html
 from pc_plugins.reports.report import as_json
 from pc_plugins.reports.text import as_junit, as_latex, as_markdown, as_text

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from pc_plugins.errors import InputError
-from pc_plugins.maths.correction import Correction, Method
-from pc_plugins.maths.scores import Scores
-from pc_plugins.maths.shortlist import Duel, Shortlist, collect
+from pc_plugins.methods.correction import Correction, Method
+from pc_plugins.scores.scores import Scores
+from pc_plugins.scores.shortlist import GroupWinners, Shortlist, collect
 
 FOLDS = 5
 PROTOCOLS = {
@@ -27,7 +27,7 @@ class Trial:
     """One method's corrections, one per fold."""
 
     corrections: list[Correction]
-    graded: Duel
+    winners: GroupWinners
     """Each row under the correction of its own fold."""
     refits: list[Tensor]
     """The predictions of each correction for all rows, which show how much refitting matters."""
@@ -55,20 +55,22 @@ def evaluate(
     trials = {}
     for name, corrections in fitted.items():
         each = duels(test, corrections)
-        graded = Duel(*(torch.stack(field).gather(0, folds[None])[0] for field in zip(*each, strict=True)))
-        trials[name] = Trial(corrections, graded, [duel.predictions() for duel in each])
+        graded = GroupWinners(*(torch.stack(field).gather(0, folds[None])[0] for field in zip(*each, strict=True)))
+        trials[name] = Trial(corrections, graded, [winners.predictions() for winners in each])
     return trials
 
 
-def duels(scores: Scores, corrections: list[Correction]) -> list[Duel]:
+def duels(scores: Scores, corrections: list[Correction]) -> list[GroupWinners]:
     """Apply each correction to every score, in one pass."""
 
     def per_row(block: Tensor) -> Tensor:
-        found = (Shortlist.whole(correction.apply(block), scores.seen).duel() for correction in corrections)
-        return torch.stack([torch.stack(duel, 1) for duel in found], 1)  # single precision holds any class number
+        found = (Shortlist.whole(correction.apply(block), scores.seen).winners() for correction in corrections)
+        return torch.stack([torch.stack(winners, 1) for winners in found], 1)  # single precision holds any class number
 
     found = scores.shard.gather(collect(map(per_row, scores.blocks()), scores.shard.count(scores.rows)))
-    return [Duel(margin.contiguous(), seen.long(), unseen.long()) for margin, seen, unseen in found.permute(1, 2, 0)]
+    return [
+        GroupWinners(margin.contiguous(), seen.long(), unseen.long()) for margin, seen, unseen in found.permute(1, 2, 0)
+    ]
 
 
 def _fitting_rows(test: Scores, protocol: str, folds: Tensor, val: Scores | None) -> Iterator[Scores]:

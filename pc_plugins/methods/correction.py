@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pc_plugins.errors import InputError, some
-from pc_plugins.maths.kinds import from_logits, to_logits
+from pc_plugins.scores.kinds import from_logits, to_logits
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from pc_plugins.errors import InputError
-from pc_plugins.maths.kinds import widen
-from pc_plugins.maths.scores import seen_mask
+from pc_plugins.scores.kinds import widen
+from pc_plugins.scores.scores import seen_mask
 
 
 @dataclass(frozen=True, eq=False)

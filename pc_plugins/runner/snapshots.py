@@ -15,7 +15,7 @@ from pc_plugins.errors import Error
 from pc_plugins.files.disk import writing
 from pc_plugins.files.scores import save_scores
 from pc_plugins.files.tensors import write_tensors
-from pc_plugins.maths.scores import Scores
+from pc_plugins.scores.scores import Scores
 
 LEAST_PAUSE, PAUSE_PER_SECOND_WRITING = 2.0, 100
 
@@ -27,7 +27,7 @@ class Snapshot(NamedTuple):
     """The contents of `weights.safetensors` and `features.safetensors`. A list is joined only when it is saved."""
 
 
-class Keeper:
+class SnapshotWriter:
     """Saves the first evaluation at once, and later ones from a timer, spending about 1% of the time on it."""
 
     def __init__(self, out: Path, scores_name: str) -> None:

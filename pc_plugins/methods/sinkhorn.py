@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pc_plugins.maths.shortlist import Shortlist
+from pc_plugins.scores.shortlist import Shortlist
 
 STEPS = 1500
 MOMENTUM = 0.8

@@ -7,26 +7,26 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pc_plugins.maths.metrics import Grader, harmonic
-from pc_plugins.maths.offsets import ALPHAS, prior_term
-from pc_plugins.maths.protocols import Trial
-from pc_plugins.maths.scores import Scores
+from pc_plugins.evaluation.protocols import Trial
+from pc_plugins.methods.offsets import ALPHAS, prior_term
+from pc_plugins.scores.accuracy import Accuracy, harmonic
+from pc_plugins.scores.scores import Scores
 
 POINTS = 120
 
 
-def diagnostics(scores: Scores, grader: Grader, trials: Mapping[str, Trial], folds: Tensor) -> dict[str, Any]:
+def diagnostics(scores: Scores, accuracy: Accuracy, trials: Mapping[str, Trial], folds: Tensor) -> dict[str, Any]:
     curves, confusion = {}, {}
     for name, trial in trials.items():
-        curve = grader.curve(trial.graded)
+        curve = accuracy.curve(trial.winners)
         kept = torch.linspace(0, len(curve.U) - 1, POINTS).long()
         curves[name] = {"U": _listed(curve.U[kept]), "S": _listed(curve.S[kept])}
-        predicted = trial.graded.predictions()
-        outcome = (predicted != grader.labels).long() + (scores.seen[predicted] != grader.of_seen)
-        shares = grader.worth.new_zeros(3, 2).index_add_(0, outcome, grader.worth)
+        predicted = trial.winners.predictions()
+        outcome = (predicted != accuracy.labels).long() + (scores.seen[predicted] != accuracy.of_seen)
+        shares = accuracy.worth.new_zeros(3, 2).index_add_(0, outcome, accuracy.worth)
         confusion[name] = {"seen": _listed(shares[:, 1]), "unseen": _listed(shares[:, 0])}
-    priors = _priors(scores, trials, folds) | {"true": _listed(100 * grader.counts / scores.rows)}
-    return {"curves": curves, "confusion": confusion, "priors": priors, "surface": _surface(scores, grader, trials)}
+    priors = _priors(scores, trials, folds) | {"true": _listed(100 * accuracy.counts / scores.rows)}
+    return {"curves": curves, "confusion": confusion, "priors": priors, "surface": _surface(scores, accuracy, trials)}
 
 
 def _listed(values: Tensor) -> list[Any]:
@@ -45,12 +45,12 @@ def _priors(scores: Scores, trials: Mapping[str, Trial], folds: Tensor) -> dict[
     return dict(zip(["model", *trials], map(_listed, 100 * scores.shard.total(sums) / scores.rows), strict=True))
 
 
-def _surface(scores: Scores, grader: Grader, trials: Mapping[str, Trial]) -> dict[str, Any]:
+def _surface(scores: Scores, accuracy: Accuracy, trials: Mapping[str, Trial]) -> dict[str, Any]:
     """H of prior correction on all rows, over α and β. Where the groups are equally large, γ stands in for β."""
     target = trials["pc"].corrections[0].settings["target"] if "pc" in trials else "frequency"
     target = "frequency" if target == "given" else target
     term, alphas = prior_term(scores, target), ALPHAS[::2]
-    curves = [grader.curve(scores.shortlist.plus(alpha * term).duel()) for alpha in alphas]
+    curves = [accuracy.curve(scores.shortlist.plus(alpha * term).winners()) for alpha in alphas]
     peaks, width = [curve.best()[1] for curve in curves], scores.shortlist.scale
     gammas = torch.linspace(min(peaks) - width, max(peaks) + width, 41, device=term.device)
     h = [_listed(harmonic(curve.U, curve.S)[torch.searchsorted(curve.margins, gammas)]) for curve in curves]

@@ -1,0 +1,1 @@
+"""Protocols, metrics and intervals: how a method is evaluated. This knows tensors only."""

@@ -1,0 +1,1 @@
+"""The built-in plugins, and the registry of all plugins."""

@@ -1,0 +1,1 @@
+"""Score matrices and their accuracy. This knows tensors only: no files, plugins or printing."""
