@@ -14,14 +14,33 @@ PathLike = str | os.PathLike[str]
 
 @contextmanager
 def reading(path: PathLike) -> Iterator[Path]:
-    """Turn whatever goes wrong while a file is parsed into one message that names it."""
+    """Turn whatever goes wrong while a file is parsed into one message that names it.
+
+    Args:
+        path: The file that the block reads.
+
+    Yields:
+        The same path, as a `Path`.
+
+    Raises:
+        InputError: If there is no such file, or in place of any exception that the block raises.
+
+    Example:
+        >>> with reading("settings.json") as path:
+        ...     settings = json.loads(path.read_text())
+    """
     path = Path(path)
+    if path.is_dir():
+        raise InputError(f"{path}: this is a folder, not a file")
     if not path.is_file():
-        raise InputError(f"{path}: {'this is a folder, not a file' if path.is_dir() else 'no such file'}")
+        raise InputError(f"{path}: no such file")
     try:
         yield path
     except Error as error:
-        raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
+        message = str(error)
+        if str(path) not in message:
+            message = f"{path}: {message}"
+        raise InputError(message) from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8 (in a spreadsheet, as CSV UTF-8)") from None
     except Exception as error:  # each format's library has its own errors for a damaged file
@@ -34,7 +53,8 @@ def check_free(paths: Iterable[PathLike], overwrite: bool) -> None:
     for path in map(Path, paths):
         if path.exists() and not path.is_file():
             raise InputError(f"cannot write {path}: it is not a regular file")
-        if not (parent := next(folder for folder in path.absolute().parents if folder.exists())).is_dir():
+        parent = next(folder for folder in path.absolute().parents if folder.exists())
+        if not parent.is_dir():
             raise InputError(f"cannot write {path}: {parent} is not a folder")
         if path.exists() and path.stat().st_size and not overwrite:
             raise InputError(f"{path} exists: choose another name, or replace it with --force (overwrite=True)")
@@ -60,10 +80,12 @@ def writing(path: PathLike, overwrite: bool = False) -> Iterator[Path]:
 
 
 def sha256(path: PathLike) -> str:
+    """The hash of a file's content, in hexadecimal."""
     with Path(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def check_version(found: object, known: int, what: str) -> None:
+    """Refuse a file in any format but the `known` one."""
     if found != known:
         raise InputError(f"this {what} has format {found}, and this pc-plugins reads format {known}: upgrade it")

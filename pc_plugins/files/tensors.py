@@ -16,15 +16,17 @@ from pc_plugins.methods.correction import Correction
 FORMAT = 1
 
 
-def write_tensors(path: Path, what: str, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> None:
-    """`what` says which kind of file this is, so that one kind is never taken for another."""
+def write_tensors(path: Path, what: str, tensors: Mapping[str, Tensor], record: Mapping[str, object]) -> None:
+    """Write tensors and a record. `what` is the kind of file, so that one kind is never taken for another."""
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     metadata = {"pc_plugins": json.dumps({"format": FORMAT, "what": what, **record})}
     path.write_bytes(safetensors.torch.save(plain, metadata))
 
 
 def read_tensors(path: Path, what: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    record = json.loads((safetensors.safe_open(path, "pt").metadata() or {}).get("pc_plugins", "{}"))
+    """The tensors and the record of a file that `write_tensors` wrote with the same `what`."""
+    metadata = safetensors.safe_open(path, "pt").metadata() or {}
+    record = json.loads(metadata.get("pc_plugins", "{}"))
     if record.pop("what", None) != what:
         raise InputError(f"this is not a {what} file written by pc-plugins")
     check_version(record.pop("format"), FORMAT, what)
@@ -32,24 +34,74 @@ def read_tensors(path: Path, what: str) -> tuple[dict[str, Tensor], dict[str, An
 
 
 def save_correction(correction: Correction, path: PathLike, *, overwrite: bool = False) -> None:
-    record = {key: getattr(correction, key) for key in ("method", "scale", "class_names")}
-    record |= {"settings": dict(correction.settings), "fitted_on": dict(correction.fitted_on)}
+    """Write a correction as a safetensors file, with its method, its settings and what it was fitted on.
+
+    Args:
+        correction: The correction to save.
+        path: The file to write.
+        overwrite: Whether to replace a file that exists.
+
+    Raises:
+        InputError: If the file exists and `overwrite` is false, or it cannot be written.
+
+    Example:
+        >>> save_correction(fit("pc", load_scores("val.npz")), "correction.safetensors")
+    """
+    record = {
+        "method": correction.method,
+        "scale": correction.scale,
+        "class_names": correction.class_names,
+        "settings": dict(correction.settings),
+        "fitted_on": dict(correction.fitted_on),
+    }
     with writing(path, overwrite) as temporary:
         write_tensors(temporary, "correction", correction.tensors(), record)
 
 
 def load_correction(path: PathLike) -> Correction:
+    """Read a correction that `save_correction` or a command wrote.
+
+    Args:
+        path: The safetensors file.
+
+    Returns:
+        The correction, on the CPU.
+
+    Raises:
+        InputError: If the file is missing, is damaged or holds something else.
+
+    Example:
+        >>> correction = load_correction("correction.safetensors")
+        >>> predictions = correction(logits).argmax(1)
+    """
     with reading(path) as path:
-        tensors, record = read_tensors(path, "correction")
-        record.update(tensors, class_names=record["class_names"] and tuple(record["class_names"]))
-        return Correction(**record)
+        tensors, fields = read_tensors(path, "correction")
+        fields.update(tensors)
+        if fields["class_names"]:
+            fields["class_names"] = tuple(fields["class_names"])
+        return Correction(**fields)
 
 
 def load_weights(path: PathLike) -> dict[str, dict[str, Tensor]]:
-    """The weights that `run` kept: a state dict for each module that the adapter names."""
+    """Read the weights that `run` kept.
+
+    Args:
+        path: The file `weights.safetensors` in the folder of a run.
+
+    Returns:
+        A state dict for each module that the adapter names, on the CPU.
+
+    Raises:
+        InputError: If the file is missing, is damaged or holds something else.
+
+    Example:
+        >>> weights = load_weights("out/weights.safetensors")
+        >>> model.load_state_dict(weights["model"])
+    """
     modules: dict[str, dict[str, Tensor]] = {}
     with reading(path) as path:
-        for key, tensor in read_tensors(path, "weights")[0].items():
-            module, _, name = key.partition(".")
+        tensors, _ = read_tensors(path, "weights")
+        for key, tensor in tensors.items():
+            module, _dot, name = key.partition(".")
             modules.setdefault(module, {})[name] = tensor
     return modules

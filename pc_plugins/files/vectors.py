@@ -15,30 +15,63 @@ VECTORS = "attribute_w2v.npy"
 
 
 def read_vectors(path: PathLike, names: Sequence[str] | None = None) -> np.ndarray:
-    """One row per attribute. From a text file, an attribute gets the mean of its words' vectors."""
+    """Read one word vector for each attribute.
+
+    Args:
+        path: An .npy matrix with one row per attribute, or a text file in GloVe's format. From a text file, an
+            attribute gets the mean of the vectors of those words in its name that the file has.
+        names: The names of the attributes. A text file needs them, and a matrix is checked against their number.
+
+    Returns:
+        A float32 matrix with one row per attribute.
+
+    Raises:
+        InputError: If an attribute has no vector, the vectors differ in length, or a value is not finite.
+
+    Example:
+        >>> read_vectors("glove.6B.300d.txt", ["furry", "long_neck"]).shape
+        (2, 300)
+    """
     with reading(path) as path:
-        is_matrix = path.suffix.lower() == ".npy" or names is None
-        vectors = _from_text(path, names) if names and not is_matrix else whole(next(iter(read_arrays(path).values())))
+        if names and path.suffix.lower() != ".npy":
+            vectors = _from_text(path, names)
+        else:
+            first_array = next(iter(read_arrays(path).values()))
+            vectors = whole(first_array)
         if vectors.ndim != 2 or (names and len(vectors) != len(names)) or not np.isfinite(vectors).all():
             raise InputError(f"expected one row of finite numbers per attribute, but found shape {vectors.shape}")
         return vectors.astype(np.float32)
 
 
 def _from_text(path: Path, names: Sequence[str]) -> np.ndarray:
-    words = [re.findall(r"[^\W_]+", name.casefold()) for name in names]
-    wanted = {word for group in words for word in group}
+    words_of = {name: re.findall(r"[^\W_]+", name.casefold()) for name in names}
+    known = _look_up(path, set().union(*words_of.values()))
+    missing = [name for name in names if known.keys().isdisjoint(words_of[name])]
+    if missing:
+        raise InputError(f"it has no vector for the attributes {some(missing, 20)}: rename them, or give an .npy file")
+    widths = {len(vector) for vector in known.values()}
+    if len(widths) > 1:
+        raise InputError(f"its vectors differ in length: {some(sorted(widths))}")
+    means = []
+    for name in names:
+        vectors = [known[word] for word in words_of[name] if word in known]
+        means.append(np.mean(vectors, 0))
+    return np.stack(means)
+
+
+def _look_up(path: Path, wanted: set[str]) -> dict[str, np.ndarray]:
+    """The vectors of the wanted words. An entry in lower case wins over one with capitals."""
     known: dict[str, np.ndarray] = {}
     with path.open(encoding="utf-8-sig") as lines:
         for line in lines:
-            word, *rest = line.split(maxsplit=1) or [""]
+            parts = line.split(maxsplit=1)
+            if len(parts) < 2:
+                continue
+            word, numbers = parts
             key = word.casefold()
-            if key in wanted and rest and (word == key or key not in known):
+            if key in wanted and (word == key or key not in known):
                 try:
-                    known[key] = np.array(rest[0].replace(",", ".").split(), dtype=np.float32)
+                    known[key] = np.array(numbers.replace(",", ".").split(), dtype=np.float32)
                 except ValueError:
                     continue  # a phrase, or a title, that starts with this word
-    if missing := [name for name, group in zip(names, words, strict=True) if not known.keys() & group]:
-        raise InputError(f"it has no vector for the attributes {some(missing, 20)}: rename them, or give an .npy file")
-    if len(widths := {len(vector) for vector in known.values()}) > 1:
-        raise InputError(f"its vectors differ in length: {some(sorted(widths))}")
-    return np.stack([np.mean([known[word] for word in group if word in known], 0) for group in words])
+    return known

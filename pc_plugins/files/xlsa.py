@@ -1,4 +1,4 @@
-"""xlsa17 folders (Xian et al. 2017): features in `res101.mat`, attributes and row lists in `att_splits.mat`."""
+"""xlsa17 folders (Xian et al. 2017): features in `res101.mat`, attributes and splits in `att_splits.mat`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,10 +18,26 @@ MAX_VALUES = 2**30
 
 @dataclass(frozen=True, eq=False)
 class Folder:
-    """`train_loc` and `val_loc` are never read: the published ones often contain test rows."""
+    """The content of an xlsa17 folder, as `read_xlsa` returns it. Labels and indices count from 0.
+
+    `train_loc` and `val_loc` are never read: the published ones often contain test samples.
+
+    Attributes:
+        features: Samples x width. A large matrix stays on disk, and a slice of it reads those samples.
+        labels: The class of each sample.
+        attributes: Classes x attributes.
+        class_names: The name of each class, or None if the folder does not name them all.
+        train: The indices of the training samples, from `trainval_loc`.
+        test: The indices of the test samples: `test_seen_loc`, then `test_unseen_loc`.
+        image_files: The image of each sample, or an empty list if the folder does not name them.
+
+    Example:
+        >>> folder = read_xlsa("data/CUB")
+        >>> training_labels = folder.labels[folder.train]
+        >>> unseen_attributes = folder.attributes[~folder.seen]
+    """
 
     features: Array
-    """Rows x width."""
     labels: Tensor
     attributes: Tensor
     class_names: list[str] | None
@@ -29,59 +45,128 @@ class Folder:
     test: Tensor
     image_files: list[str]
 
+    def __repr__(self) -> str:
+        samples, width = self.features.shape
+        classes, attributes = self.attributes.shape
+        seen = int(self.seen.sum())
+        return (
+            f"<Folder: {samples} samples x {width} features, {classes} classes ({seen} seen), {attributes} attributes>"
+        )
+
     @property
     def seen(self) -> Tensor:
+        """A mask of the classes that have training samples."""
         return self.labels[self.train].bincount(minlength=len(self.attributes)) > 0
 
     def task(self) -> Task:
-        features = torch.from_numpy(np.ascontiguousarray(whole(self.features), np.float32))
-        if not (finite := features.isfinite().all(1)).all():
-            raise InputError(f"the features of {int((~finite).sum())} rows hold NaN or infinite values")
-        train, test = ((features[rows], self.labels[rows]) for rows in (self.train, self.test))
-        return Task(*train, *test, self.attributes, self.class_names)
+        """Load the features, and divide the samples into a training set and a test set.
+
+        Returns:
+            Both sets, with the attributes and the class names.
+
+        Raises:
+            InputError: If a feature is NaN or infinite.
+
+        Example:
+            >>> task = read_xlsa("data/CUB").task()
+            >>> logits = classifier(task.test_features)
+        """
+        features = _as_float32(self.features)
+        finite = features.isfinite().all(1)
+        if not finite.all():
+            raise InputError(f"the features of {int((~finite).sum())} samples hold NaN or infinite values")
+        return Task(
+            features=features[self.train],
+            labels=self.labels[self.train],
+            test_features=features[self.test],
+            test_labels=self.labels[self.test],
+            attributes=self.attributes,
+            class_names=self.class_names,
+        )
 
 
 def read_xlsa(folder: PathLike, embedding: str | None = None, features: str = "res101") -> Folder:
-    """`embedding` picks `<embedding>_splits.mat`: by default `att`, or the only one there."""
+    """Read an xlsa17 folder, and check that no test sample or unseen class is in its training set.
+
+    Args:
+        folder: The folder of one data set.
+        embedding: Picks `<embedding>_splits.mat`. The default is the only such file there, or else `att`.
+        features: Picks `<features>.mat`.
+
+    Returns:
+        The features, labels, attributes and splits.
+
+    Raises:
+        InputError: If a file or a field is missing or malformed, or the splits overlap.
+
+    Example:
+        >>> folder = read_xlsa("data/CUB")
+        >>> classes, width = folder.attributes.shape
+    """
     folder = Path(folder)
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder")
-    there = sorted(path.name.removesuffix("_splits.mat") for path in folder.glob("*_splits.mat"))
-    embedding = embedding or (there[0] if len(there) == 1 else "att")
+    embedding = embedding or _default_embedding(folder)
     with reading(folder / f"{features}.mat") as path:
         arrays = read_arrays(path)
-        labels = _numbers(arrays, "labels", None)
+        labels = _indices(arrays, "labels", None)
         matrix = _oriented(arrays, "features", len(labels), "labels")
         if matrix.shape[0] * matrix.shape[1] > MAX_VALUES:
             raise InputError(f"features of shape {matrix.shape} are past the limit of {MAX_VALUES:,} values")
-        files = _text(arrays, "image_files")
+        image_files = _text(arrays, "image_files")
     with reading(folder / f"{embedding}_splits.mat") as path:
         arrays = read_arrays(path)
         classes = int(labels.max()) + 1
-        attributes = torch.from_numpy(
-            np.ascontiguousarray(whole(_oriented(arrays, "att", classes, "classes")), np.float32)
-        )
+        attributes = _as_float32(_oriented(arrays, "att", classes, "classes"))
         if not attributes.isfinite().all():
             raise InputError("att holds NaN or infinite values")
-        train, *tests = (
-            _numbers(arrays, f"{name}_loc", len(labels)) for name in ("trainval", "test_seen", "test_unseen")
-        )
-        for name, rows in zip(("test_seen_loc", "test_unseen_loc"), tests, strict=True):
-            if shared := int(torch.isin(rows, train).sum()):
-                raise InputError(
-                    f"{shared} rows of {name} are also in trainval_loc, so training would see the test set"
-                )
-        if leaked := int(torch.isin(labels[train], labels[tests[1]]).sum()):
-            raise InputError(f"{leaked} rows of trainval_loc belong to the classes of test_unseen_loc")
+        train, test = _train_and_test(arrays, labels)
         names = _text(arrays, "allclasses_names")
-        return Folder(
-            matrix, labels, attributes, names if len(names) == classes else None, train, torch.cat(tests), files
-        )
+    class_names = names if len(names) == classes else None
+    return Folder(matrix, labels, attributes, class_names, train, test, image_files)
 
 
 def read_class_names(splits: PathLike) -> list[str] | None:
+    """Read the class names of an xlsa17 folder, without its features.
+
+    Args:
+        splits: The folder's `att_splits.mat`, or another `<embedding>_splits.mat`.
+
+    Returns:
+        The names in the order of the labels, or None if the file has no `allclasses_names`.
+
+    Raises:
+        InputError: If the file is missing or damaged.
+
+    Example:
+        >>> names = read_class_names("data/CUB/att_splits.mat")
+    """
     with reading(splits) as path:
         return _text(read_arrays(path), "allclasses_names") or None
+
+
+def _default_embedding(folder: Path) -> str:
+    embeddings = [path.name.removesuffix("_splits.mat") for path in folder.glob("*_splits.mat")]
+    return embeddings[0] if len(embeddings) == 1 else "att"
+
+
+def _train_and_test(arrays: Mapping[str, Array], labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The indices of both sets, checked for leaks."""
+    train = _indices(arrays, "trainval_loc", len(labels))
+    test_seen = _indices(arrays, "test_seen_loc", len(labels))
+    test_unseen = _indices(arrays, "test_unseen_loc", len(labels))
+    for name, test in ("test_seen_loc", test_seen), ("test_unseen_loc", test_unseen):
+        shared = int(torch.isin(test, train).sum())
+        if shared:
+            raise InputError(f"{shared} samples of {name} are also in trainval_loc, so training would see the test set")
+    leaked = int(torch.isin(labels[train], labels[test_unseen]).sum())
+    if leaked:
+        raise InputError(f"{leaked} samples of trainval_loc belong to the classes of test_unseen_loc")
+    return train, torch.cat([test_seen, test_unseen])
+
+
+def _as_float32(array: Array) -> Tensor:
+    return torch.from_numpy(np.ascontiguousarray(whole(array), np.float32))
 
 
 def _field(arrays: Mapping[str, Array], name: str) -> Array:
@@ -91,18 +176,22 @@ def _field(arrays: Mapping[str, Array], name: str) -> Array:
 
 
 def _text(arrays: Mapping[str, Array], name: str) -> list[str]:
-    return [str(text).strip() for text in whole(arrays[name]).ravel()] if name in arrays else []
+    if name not in arrays:
+        return []
+    return [str(text).strip() for text in whole(arrays[name]).ravel()]
 
 
-def _numbers(arrays: Mapping[str, Array], name: str, most: int | None) -> Tensor:
+def _indices(arrays: Mapping[str, Array], name: str, most: int | None) -> Tensor:
     """A 1-based list, as 0-based."""
     values = whole(_field(arrays, name)).ravel().astype(np.float64)
     if not len(values) or values.min() < 1 or values.max() > (most or np.inf) or (values % 1).any():
-        raise InputError(f"{name} must hold whole numbers counted from 1" + (f", up to {most}" if most else ""))
+        limit = f", up to {most}" if most else ""
+        raise InputError(f"{name} must hold whole numbers counted from 1{limit}")
     return torch.from_numpy(values).long() - 1
 
 
 def _oriented(arrays: Mapping[str, Array], name: str, length: int, what: str) -> Array:
+    """A matrix, turned so that it has `length` rows."""
     matrix = _field(arrays, name)
     if len(matrix.shape) != 2 or length not in matrix.shape:
         raise InputError(f"{name} has shape {matrix.shape}, but there are {length} {what}")
