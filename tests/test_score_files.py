@@ -40,7 +40,7 @@ FORMS = {
     "probabilities": {"scores": P},
     "a dropped column": {"scores": P * np.linspace(0.1, 1, len(P))[:, None]},
     "half": {"scores": Z.astype(np.float16)},
-    "classes x rows": {"scores": Z.T},
+    "classes x samples": {"scores": Z.T},
     "a column of floats": {"labels": Y[:, None].astype(float)},
     "MATLAB's labels and ids": {"labels": Y + 1.0, "seen": np.flatnonzero(SEEN) + 1.0},
     "1-based integers": {"labels": Y + 1},
@@ -72,7 +72,7 @@ def test_forms(tmp_path, name, form):
 
 
 @pytest.mark.parametrize("name", SAVE)
-@pytest.mark.parametrize("form", ["probabilities", "classes x rows"])
+@pytest.mark.parametrize("form", ["probabilities", "classes x samples"])
 def test_a_large_matrix_stays_on_disk_and_gives_the_same_result(tmp_path, monkeypatch, name, form):
     expected = pc_plugins.compare(path := saved(tmp_path, name, **FORMS[form]), "pc", figures=False).methods["pc"].H
     monkeypatch.setattr(arrays, "SMALL", 1000)
@@ -125,7 +125,7 @@ def test_probabilities_with_exact_zeros_work(tmp_path, form):
 
 def test_the_report_says_how_the_file_was_read(cli, tmp_path):
     out = cli("compare", saved(tmp_path, "v5.mat", scores=P.T, labels=Y + 1), "--methods", "cs").out
-    assert "v5.mat was read as probabilities, stored as classes x rows, labels counted from 1." in out
+    assert "v5.mat was read as probabilities, stored as classes x samples, labels counted from 1." in out
 
 
 def test_where_two_readings_are_possible_the_message_names_both(cli, refused, tmp_path):

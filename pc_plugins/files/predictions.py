@@ -1,6 +1,7 @@
-"""Corrected scores or top classes for unlabelled rows."""
+"""Corrected scores or top classes for unlabelled samples."""
 
 import csv
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -8,30 +9,60 @@ import torch
 from pc_plugins.errors import InputError
 from pc_plugins.files.disk import PathLike, writing
 from pc_plugins.files.scores import save_scores
-from pc_plugins.files.tables import as_text
+from pc_plugins.files.spreadsheets import as_text
 from pc_plugins.methods.correction import Correction
 from pc_plugins.scores.scores import Scores
 
 
 def predict(correction: Correction, scores: Scores, out: PathLike, *, top: int = 1, overwrite: bool = False) -> None:
-    """Write corrected logits to an .npz file, or each row's `top` classes and their probabilities to a .csv file."""
+    """Apply a correction to scores, and write the corrected logits or each sample's most likely classes.
+
+    Args:
+        correction: A correction that was fitted on the same classes.
+        scores: The scores to correct. They need no labels.
+        out: An .npz file for the corrected logits, or a .csv file for the top classes and their probabilities.
+        top: How many classes the .csv file lists for each sample.
+        overwrite: Whether to replace a file that exists.
+
+    Raises:
+        InputError: If the correction was made for other classes, `top` is out of range, or `out` cannot be written.
+
+    Example:
+        >>> correction = load_correction("correction.safetensors")
+        >>> predict(correction, load_scores("new.npy", like=correction), "predictions.csv", top=5)
+    """
     correction.check_classes(scores.classes, scores.seen, scores.class_names)
-    known = scores.class_names or correction.class_names
-    corrected = map(correction.apply, scores.blocks())
+    class_names = scores.class_names or correction.class_names
+    blocks = map(correction.apply, scores.blocks())
     if Path(out).suffix == ".npz":
-        save_scores(
-            Scores(torch.cat(list(corrected)), scores.labels, scores.seen, class_names=known), out, overwrite=overwrite
-        )
+        corrected = Scores(torch.cat(list(blocks)), scores.labels, scores.seen, class_names=class_names)
+        save_scores(corrected, out, overwrite=overwrite)
         return
     if Path(out).suffix != ".csv":
         raise InputError(f"{out}: predictions are written as .csv (top classes) or .npz (corrected scores)")
     if not 1 <= top <= scores.classes:
         raise InputError(f"top must lie between 1 and the number of classes, {scores.classes}")
-    names = [as_text(name) for name in known or scores.names]
+    names = [as_text(name) for name in class_names or scores.names]
     with writing(out, overwrite) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
         table = csv.writer(file)
-        table.writerow(["row", *(f"{what}_{k + 1}" for k in range(top) for what in ("class", "probability"))])
-        best = (block.softmax(1).topk(top) for block in corrected)
-        rows = (zip(*pair, strict=True) for part in best for pair in zip(*(x.tolist() for x in part), strict=True))
-        for number, row in enumerate(rows):
-            table.writerow([number, *(cell for p, column in row for cell in (names[column], f"{p:.6g}"))])
+        table.writerow(_header(top))
+        for number, cells in enumerate(_top_classes(blocks, names, top)):
+            table.writerow([number, *cells])
+
+
+def _header(top: int) -> list[str]:
+    header = ["row"]
+    for rank in range(1, top + 1):
+        header += [f"class_{rank}", f"probability_{rank}"]
+    return header
+
+
+def _top_classes(blocks: Iterable[torch.Tensor], names: Sequence[str], top: int) -> Iterator[list[str]]:
+    """For each sample, the name and the probability of each of its `top` classes."""
+    for logits in blocks:
+        best = logits.softmax(1).topk(top)
+        for columns, probabilities in zip(best.indices.tolist(), best.values.tolist(), strict=True):
+            cells = []
+            for column, probability in zip(columns, probabilities, strict=True):
+                cells += [names[column], f"{probability:.6g}"]
+            yield cells

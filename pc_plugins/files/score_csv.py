@@ -6,11 +6,55 @@ import numpy as np
 
 from pc_plugins.errors import InputError
 from pc_plugins.files.arrays import Array
-from pc_plugins.files.tables import fold, is_number, read_table
+from pc_plugins.files.spreadsheets import Table, fold, is_number, read_table
 
 _LABELS = {"label", "labels", "target", "class", "y", "true class", "true label", "ground truth"}
 _IDS = {"", "id", "index", "row", "image", "file", "filename", "path"}
 _FLAGS = {"true": "1", "yes": "1", "seen": "1", "false": "0", "no": "0", "unseen": "0"}
+
+
+def read_score_csv(path: Path) -> dict[str, Array]:
+    """The table as the arrays that an .npz score file would hold."""
+    table = read_table(path)
+    label_columns, id_columns = _label_and_id_columns(table)
+    other_columns = label_columns + id_columns
+    class_columns = [i for i in range(table.width) if i not in other_columns]
+
+    tag_column = other_columns[0] if other_columns else 0
+    tags = np.array([fold(cell) for cell in table.cells[:, tag_column]])
+    seen_rows = tags == "seen"
+    count_rows = tags == "train counts"
+    sample_rows = ~(seen_rows | count_rows)
+
+    arrays: dict[str, Array] = {}
+    if seen_rows.any():
+        _replace_flags(table, class_columns, seen_rows)
+        arrays["seen"] = table.numbers(class_columns, seen_rows)
+    if count_rows.any():
+        arrays["train_counts"] = table.numbers(class_columns, count_rows)
+    arrays["scores"] = table.numbers(class_columns, sample_rows)
+    if table.header:
+        names = [table.header[i] for i in class_columns]
+        if not all(map(str.isdecimal, names)):
+            arrays["class_names"] = np.array(names)
+    if label_columns:
+        arrays["labels"] = _labels(table, label_columns[0], sample_rows)
+    return arrays
+
+
+def _label_and_id_columns(table: Table) -> tuple[list[int], list[int]]:
+    """The columns that hold no scores. Without a header, only the first or the last may hold the labels."""
+    if table.header:
+        header = [fold(name) for name in table.header]
+        labels = [i for i, name in enumerate(header) if name in _LABELS]
+        ids = [i for i, name in enumerate(header) if name in _IDS]
+    else:
+        outermost = {0, table.width - 1}
+        labels = [i for i in outermost if _could_be_labels(table.cells[:, i].tolist())]
+        ids = []
+    if len(labels) > 1:
+        raise InputError("more than one column could hold the labels: name exactly one of them label")
+    return labels, ids
 
 
 def _could_be_labels(cells: list[str]) -> bool:
@@ -19,37 +63,19 @@ def _could_be_labels(cells: list[str]) -> bool:
     if all(map(str.isdecimal, numbers)):
         return True
     values = np.array([cell.replace("−", "-") for cell in numbers], dtype=float)
-    return bool(
-        np.isfinite(values).all() and (values == values.round()).all() and values.min() >= 0 and values.max() > 1
-    )
+    are_whole = np.isfinite(values).all() and (values == values.round()).all()
+    return bool(are_whole and values.min() >= 0 and values.max() > 1)
 
 
-def read_score_csv(path: Path) -> dict[str, Array]:
-    table = read_table(path)
-    cells, width = table.cells, table.cells.shape[1]
-    if table.header:
-        header = [fold(name) for name in table.header]
-        labels = [i for i in range(width) if header[i] in _LABELS]
-        ids = [i for i in range(width) if header[i] in _IDS]
-    else:
-        labels, ids = [i for i in {0, width - 1} if _could_be_labels(cells[:, i].tolist())], []
-    if len(labels) > 1:
-        raise InputError("more than one column could hold the labels: name exactly one of them label")
-    columns = [i for i in range(width) if i not in labels + ids]
-    arrays: dict[str, Array] = {}
-    tags = np.array([fold(cell) for cell in cells[:, (labels or ids or [0])[0]]])
-    if (flags := tags == "seen").any():
-        cells[np.ix_(flags, columns)] = [
-            [_FLAGS.get(cell.lower(), cell) for cell in row] for row in cells[flags][:, columns]
-        ]
-        arrays["seen"] = table.numbers(columns, flags)
-    if (tags == "train counts").any():
-        arrays["train_counts"] = table.numbers(columns, tags == "train counts")
-    body = ~np.isin(tags, ["seen", "train counts"])
-    arrays["scores"] = table.numbers(columns, body)
-    if table.header and not all(table.header[i].isdecimal() for i in columns):
-        arrays["class_names"] = np.array([table.header[i] for i in columns])
-    if labels:
-        numeric = all(map(is_number, cells[body, labels[0]]))
-        arrays["labels"] = table.numbers(labels, body) if numeric else np.array(cells[body, labels[0]].tolist())
-    return arrays
+def _replace_flags(table: Table, columns: list[int], rows: np.ndarray) -> None:
+    """Turn words such as yes and no into 1 and 0, in place."""
+    for row in np.flatnonzero(rows):
+        table.cells[row, columns] = [_FLAGS.get(cell.lower(), cell) for cell in table.cells[row, columns]]
+
+
+def _labels(table: Table, column: int, rows: np.ndarray) -> np.ndarray:
+    """Numbers if every label is one, and otherwise names."""
+    cells = table.cells[rows, column].tolist()
+    if all(map(is_number, cells)):
+        return table.numbers([column], rows)
+    return np.array(cells)
