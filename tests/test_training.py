@@ -8,8 +8,9 @@ from helpers import report_in, save_v73, write_xlsa, xlsa_arrays
 import pc_plugins
 from pc_plugins import Recipe
 from pc_plugins.files.xlsa import read_xlsa
-from pc_plugins.training import generators
-from pc_plugins.training.classifiers import fit_classifiers
+from pc_plugins.training import generators, networks
+from pc_plugins.training.centres import regressed_centres
+from pc_plugins.training.fitting import fit_classifiers
 
 QUICK = "--hidden", "32", "--generator-epochs", "4", "--epochs", "4", "--methods", "none,cs"
 
@@ -29,7 +30,7 @@ def test_folders_as_they_circulate(xlsa, tmp_path):
     assert read_xlsa(tmp_path / "v73").class_names == read_xlsa(xlsa).class_names
 
 
-def test_overlap_with_the_test_rows_is_an_error_with_the_count(refused, tmp_path):
+def test_overlap_with_the_test_samples_is_an_error_with_the_count(refused, tmp_path):
     main, splits = xlsa_arrays()
     splits["trainval_loc"] = np.r_[splits["trainval_loc"], splits["test_seen_loc"][:7]]
     assert "7 rows of test_seen_loc are also in trainval_loc" in refused(
@@ -37,7 +38,7 @@ def test_overlap_with_the_test_rows_is_an_error_with_the_count(refused, tmp_path
     )
 
 
-def test_the_validation_task_is_class_disjoint_and_made_of_training_rows(xlsa):
+def test_the_validation_task_is_class_disjoint_and_made_of_training_samples(xlsa):
     task = read_xlsa(xlsa).task()
     val = task.validation(0)
     assert sorted(torch.cat([val.features, val.test_features]).tolist()) == sorted(task.features.tolist())
@@ -45,7 +46,7 @@ def test_the_validation_task_is_class_disjoint_and_made_of_training_rows(xlsa):
     assert val.test_labels.unique().tolist() == list(range(9))
 
 
-def test_test_rows_influence_neither_sigma_nor_the_classifier(cli, xlsa, tmp_path):
+def test_test_samples_influence_neither_sigma_nor_the_classifier(cli, xlsa, tmp_path):
     main, splits = xlsa_arrays()
     main["features"][:, np.r_[splits["test_seen_loc"], splits["test_unseen_loc"]].ravel() - 1] *= -3
     for data, out in (xlsa, "a"), (write_xlsa(tmp_path / "other", (main, splits)), "b"):
@@ -68,7 +69,7 @@ def test_regressed_centres_recover_a_linear_map():
     generator = torch.Generator().manual_seed(0)
     attributes, labels = torch.randn(20, 4, generator=generator), torch.arange(15).repeat(3)
     centres = attributes @ torch.randn(4, 6, generator=generator) + 5
-    assert generators.regressed_centres(centres[labels], labels, attributes).allclose(centres, atol=0.05)
+    assert regressed_centres(centres[labels], labels, attributes).allclose(centres, atol=0.05)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +95,7 @@ def test_train_saves_a_model_that_gives_its_scores(cli, xlsa, options):
 @pytest.mark.parametrize("generator", ["wgan", "vae"])
 def test_an_interrupted_generator_resumes_to_the_same_result(xlsa, tmp_path, monkeypatch, generator):
     task, recipe = read_xlsa(xlsa).task(), Recipe(generator, hidden=16, generator_epochs=5)
-    network, steps = getattr(generators, generator.upper()), []
+    network, steps = getattr(networks, generator.upper()), []
     unbroken, step = generators.with_generated(task, recipe), network.step
 
     def failing(self):
@@ -123,6 +124,18 @@ def test_an_interrupted_generator_resumes_to_the_same_result(xlsa, tmp_path, mon
 )
 def test_bad_options(refused, xlsa, options, message):
     assert message in refused("train", xlsa, "--out", "out", *options)
+
+
+def test_a_recipe_shows_only_what_differs_from_the_defaults():
+    assert repr(Recipe()) == "Recipe()"
+    assert repr(Recipe("vae", sigma=30, seed=0)) == "Recipe(generator='vae', sigma=30)"
+
+
+def test_a_classifier_shows_its_size_and_no_tensors(xlsa):
+    real = read_xlsa(xlsa).task()
+    recipe = Recipe(epochs=1)
+    (classifier,) = fit_classifiers(generators.with_generated(real, recipe), real.seen, [None], recipe)
+    assert repr(classifier) == "<Classifier zlap: 16 features, 12 classes>"
 
 
 def test_on_cub_the_default_reaches_an_uncorrected_h_of_50(data, tmp_path):

@@ -19,7 +19,16 @@ from pc_plugins.training.recipe import Recipe
 SETTINGS = ("generator", "seed", "centred", "hidden", "generator_rate", "generator_batch")
 
 
+def _data_digest(task: Task) -> str:
+    digest = hashlib.sha256()
+    for tensor in task.features, task.labels, task.attributes:
+        digest.update(tensor.contiguous().cpu().numpy().data)
+    return digest.hexdigest()
+
+
 class Checkpoint:
+    """Saves and restores a network and its optimisers. Without a path, it only counts the epochs."""
+
     def __init__(
         self,
         path: Path | None,
@@ -28,48 +37,65 @@ class Checkpoint:
         task: Task,
         recipe: Recipe,
     ) -> None:
-        self.path, self.network, self.optimisers, self.recipe = path, network, optimisers, recipe
-        data = hashlib.sha256()
-        for tensor in task.features, task.labels, task.attributes:
-            data.update(tensor.contiguous().cpu().numpy().data)
-        self.made_with = {key: getattr(recipe, key) for key in SETTINGS} | {"data": data.hexdigest()}
+        self.path = path
+        self.network = network
+        self.optimisers = optimisers
+        self.recipe = recipe
+        self.made_with = {key: getattr(recipe, key) for key in SETTINGS}
+        self.made_with["data"] = _data_digest(task)
 
     def epochs(self, overwrite: bool) -> Iterator[int]:
-        """Those that remain. The state is saved between them, in about a twentieth of the time."""
-        first, last, due = self._restore(overwrite), self.recipe.generator_epochs, 0.0
-        for epoch in progress(
-            range(first, last), last - first, f"{self.path.stem if self.path else 'generator'} epochs"
-        ):
+        """Yield the epochs that remain. The state is saved between them, in about a twentieth of the time."""
+        total = self.recipe.generator_epochs
+        remaining = range(self._restore(overwrite), total)
+        name = self.path.stem if self.path else "generator"
+        due = 0.0
+        for epoch in progress(remaining, len(remaining), f"{name} epochs"):
             yield epoch
-            if self.path and ((started := time.monotonic()) > due or epoch == last - 1):
-                with writing(self.path, overwrite=True) as temporary:
-                    write_tensors(temporary, "generator", self._state(), {"epochs": epoch + 1, **self.made_with})
+            done = epoch + 1
+            started = time.monotonic()
+            if self.path and (started > due or done == total):
+                self._save(self.path, done)
                 due = started + 20 * (time.monotonic() - started)
 
-    def _state(self) -> dict[str, Tensor]:
-        return dict(self.network.state_dict()) | {
-            f"adam/{which}/{index}/{key}": value
-            for which, optimiser in enumerate(self.optimisers)
-            for index, moments in optimiser.state_dict()["state"].items()
-            for key, value in moments.items()
-        }
+    def _save(self, path: Path, epochs_done: int) -> None:
+        tensors = dict(self.network.state_dict())
+        for which, optimiser in enumerate(self.optimisers):
+            for index, moments in optimiser.state_dict()["state"].items():
+                for key, value in moments.items():
+                    tensors[f"adam/{which}/{index}/{key}"] = value
+        with writing(path, overwrite=True) as temporary:
+            write_tensors(temporary, "generator", tensors, {"epochs": epochs_done, **self.made_with})
 
     def _restore(self, overwrite: bool) -> int:
+        """Load the saved state, if there is one that fits. Returns the number of epochs that it has had."""
         if not self.path or not self.path.exists():
             return 0
         with reading(self.path) as path:
             tensors, record = read_tensors(path, "generator")
-            other = [key for key, value in self.made_with.items() if record[key] != value]
-            if other := other + ["generator_epochs"] * (record["epochs"] > self.recipe.generator_epochs):
+            differing = [key for key, value in self.made_with.items() if record[key] != value]
+            if record["epochs"] > self.recipe.generator_epochs:
+                differing.append("generator_epochs")
+            if differing:
                 if overwrite:
                     return 0
-                raise InputError(f"it was trained with other {', '.join(other)}: choose another --out, or give --force")
-        self.network.load_state_dict({key: value for key, value in tensors.items() if "/" not in key})
-        states = [optimiser.state_dict() for optimiser in self.optimisers]
-        for name in (name for name in tensors if "/" in name):
-            _, which, index, key = name.split("/")
-            states[int(which)]["state"].setdefault(int(index), {})[key] = tensors[name]
-        for optimiser, state in zip(self.optimisers, states, strict=True):
-            optimiser.load_state_dict(state)
+                raise InputError(
+                    f"it was trained with other {', '.join(differing)}: choose another --out, or give --force"
+                )
+        self._load(tensors)
         print(f"pc-plugins: resuming {self.path.name} after epoch {record['epochs']}", file=sys.stderr)
         return int(record["epochs"])
+
+    def _load(self, tensors: dict[str, Tensor]) -> None:
+        weights = {}
+        states = [optimiser.state_dict() for optimiser in self.optimisers]
+        for name, tensor in tensors.items():
+            if "/" in name:
+                _, which, index, key = name.split("/")
+                moments = states[int(which)]["state"].setdefault(int(index), {})
+                moments[key] = tensor
+            else:
+                weights[name] = tensor
+        self.network.load_state_dict(weights)
+        for optimiser, state in zip(self.optimisers, states, strict=True):
+            optimiser.load_state_dict(state)

@@ -1,12 +1,15 @@
 """The settings of `train`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from pc_plugins.errors import InputError
 from pc_plugins.methods.zla import ZLA
 
-PRESETS: dict[str, dict[str, Any]] = {
+_CHOICES = {"generator": ("centers", "wgan", "vae"), "classifier": ("zlap", "softmax")}
+_COUNTS = ("generated", "hidden", "generator_epochs", "generator_batch", "epochs", "batch")
+
+PRESETS: dict[str, dict[str, str | float]] = {
     "default": {},
     "paper": {
         "generator": "wgan",
@@ -26,22 +29,45 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Recipe:
+    """How `train` generates samples of the unseen classes, and trains a classifier on them.
+
+    Attributes:
+        generator: `centers`, a ridge regression from attributes to class centres, or the networks `wgan` or `vae`.
+        classifier: `zlap`, which makes a prototype from each class's attributes, or a plain `softmax`.
+        zla: Whether the classifier's loss has the zero-shot logit adjustment.
+        sigma: ZLA's ratio p0(seen) / p0(unseen). None has it chosen on a class-disjoint split of the training classes.
+        generated: Samples per unseen class: by default 10 copies of a centre, or 100 draws from `wgan` or `vae`.
+        seed: Decides every random draw.
+        centred: Centre features and attributes, and let `wgan` and `vae` start from regressed centres. Otherwise
+            the features are min-max scaled.
+        common: The size of a direction that all centred features share, which a prototype can use as a bias. Without
+            it, σ can raise a prototype's scores only by bending it towards the quirks of its few generated samples.
+        hidden: The width of the hidden layers of `wgan` and `vae`.
+        generator_epochs: The epochs of `wgan` or `vae`.
+        generator_rate: Their learning rate.
+        generator_batch: Their batch size.
+        epochs: The classifier's epochs.
+        rate: Its learning rate, which is halved after half the epochs.
+        beta1: The decay of the first moment in its Adam optimiser.
+        weight_decay: Its weight decay.
+        batch: Its largest batch size. A small data set gets smaller batches.
+
+    Raises:
+        InputError: A name is unknown, a count is below 1, or σ is not positive or is given without ZLA.
+
+    Example:
+        >>> pc_plugins.Recipe(generator="vae", sigma=30)
+        Recipe(generator='vae', sigma=30)
+    """
+
     generator: str = "centers"
     classifier: str = "zlap"
     zla: bool = True
     sigma: float | None = None
-    """None has it chosen on a class-disjoint split of the training classes."""
     generated: int | None = None
-    """Rows per unseen class: by default 10 copies of a centre, or 100 draws from wgan or vae."""
     seed: int = 0
     centred: bool = True
-    """Centre features and attributes, and let wgan and vae start from regressed centres. Otherwise min-max scale."""
-
     common: float = 0.6
-    """The size of a direction that all centred features share, which a prototype can use as a bias.
-
-    Without it, σ can raise a prototype's scores only by bending it towards the quirks of its few generated rows.
-    """
 
     hidden: int = 1024
     generator_epochs: int = 20
@@ -50,30 +76,56 @@ class Recipe:
 
     epochs: int = 12
     rate: float = 2e-3
-    """Halved after half the epochs."""
     beta1: float = 0.9
     weight_decay: float = 0.0
     batch: int = 512
 
     def __post_init__(self) -> None:
-        for name, known in ("generator", ("centers", "wgan", "vae")), ("classifier", ("zlap", "softmax")):
-            if getattr(self, name) not in known:
-                raise InputError(f"there is no {name} {getattr(self, name)!r}: choose from {', '.join(known)}")
-        for name in "generated", "hidden", "generator_epochs", "generator_batch", "epochs", "batch":
-            if getattr(self, name) is not None and getattr(self, name) < 1:
-                raise InputError(f"{name} must be at least 1, not {getattr(self, name)}")
+        for name, known in _CHOICES.items():
+            choice = getattr(self, name)
+            if choice not in known:
+                raise InputError(f"there is no {name} {choice!r}: choose from {', '.join(known)}")
+        for name in _COUNTS:
+            count = getattr(self, name)
+            if count is not None and count < 1:
+                raise InputError(f"{name} must be at least 1, not {count}")
         if self.sigma is not None:
-            ZLA(sigma=self.sigma)
+            ZLA(sigma=self.sigma)  # refuses a σ that is out of range
             if not self.zla:
                 raise InputError("σ has no effect without ZLA: leave one of the two options out")
 
+    def __repr__(self) -> str:
+        changed = []
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value != field.default:
+                changed.append(f"{field.name}={value!r}")
+        return f"Recipe({', '.join(changed)})"
+
     @property
     def chooses_sigma(self) -> bool:
+        """Whether σ is left to be chosen by validation."""
         return self.zla and self.sigma is None
 
     @classmethod
-    def preset(cls, name: str, **changes: Any) -> "Recipe":
-        """`default`, or `paper` for the settings of the ZLA authors' code. Changes that are None are ignored."""
+    def preset(cls, name: str, **changes: str | float | None) -> "Recipe":
+        """Start from a named set of settings.
+
+        Args:
+            name: `default`, or `paper` for the settings of the ZLA authors' code.
+            **changes: Attributes to set otherwise. Those that are None are ignored.
+
+        Returns:
+            The preset with the changes.
+
+        Raises:
+            InputError: There is no such preset, or a change is invalid.
+
+        Example:
+            >>> recipe = pc_plugins.Recipe.preset("paper", generator_epochs=100)
+        """
         if name not in PRESETS:
             raise InputError(f"there is no preset {name!r}: choose from {', '.join(PRESETS)}")
-        return cls(**PRESETS[name] | {key: value for key, value in changes.items() if value is not None})
+        given = {key: value for key, value in changes.items() if value is not None}
+        settings: dict[str, Any] = PRESETS[name] | given
+        return cls(**settings)

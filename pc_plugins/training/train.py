@@ -1,8 +1,9 @@
 """`train`: a generator, a choice of σ, a classifier, and the comparison."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -17,13 +18,28 @@ from pc_plugins.files.xlsa import read_xlsa
 from pc_plugins.machine import pick_device
 from pc_plugins.reports.report import Report
 from pc_plugins.scores.scores import Scores
-from pc_plugins.training.classifiers import fit_classifiers
+from pc_plugins.training.classifiers import Classifier
+from pc_plugins.training.fitting import fit_classifiers
 from pc_plugins.training.generators import recentred, with_generated
 from pc_plugins.training.recipe import Recipe
 from pc_plugins.training.sigma import Choice, carried_over, validate
 
 FOREIGN_COMMON = 1.0
-"""Another program's generated rows may look far less real than ours, so their prototypes lean more on a bias."""
+"""Another program's generated samples may look far less real than ours, so their prototypes lean more on a bias."""
+
+
+class _Prepared(NamedTuple):
+    """Everything that the final classifier is trained from."""
+
+    source: str
+    """Where the generated samples come from, for the report's name."""
+    task: Task
+    """With real and generated samples."""
+    seen: Tensor
+    real_counts: Tensor
+    recipe: Recipe
+    sigma: float | None
+    choice: Choice | None
 
 
 def train(
@@ -37,70 +53,137 @@ def train(
     device: str | None = None,
     overwrite: bool = False,
 ) -> Report:
-    """Train on an xlsa17 folder, or only a classifier on the `features.safetensors` that `run` or `train` kept."""
-    recipe, methods, device, data = recipe or Recipe(), method_names(methods), pick_device(device), Path(data)
+    """Generate samples of the unseen classes, train a classifier with ZLA, and compare the corrections on it.
+
+    Args:
+        data: An xlsa17 folder. Or the `features.safetensors` that `run` or `train` kept, to train only a classifier.
+        out: The folder for the scores, the classifier, the corrections and the report. An interrupted generator
+            resumes from it.
+        recipe: The settings of the generator and the classifier. None takes the defaults.
+        embedding: Which class embedding to read from the folder: `sent` reads `sent_splits.mat`.
+        save_val: Write `val_scores.npz` even if σ is not being chosen.
+        methods: The methods to compare, as names or as one string with commas. None takes the default ones.
+        device: Where to train, such as `cpu` or `cuda:1`. By default a GPU if there is one.
+        overwrite: Replace the results of an earlier run in `out`.
+
+    Returns:
+        The comparison on the test samples. Its `run` holds the recipe and σ.
+
+    Raises:
+        InputError: The data cannot be read, there is no such device, or `out` holds results that would be lost.
+
+    Example:
+        >>> report = pc_plugins.train("data/CUB", "runs/cub", pc_plugins.Recipe(generator="vae"))
+        >>> print(report.run["sigma"], report.methods["none"].H)
+    """
+    recipe = recipe or Recipe()
+    methods = method_names(methods)
+    device = pick_device(device)
+    data = Path(data)
     out = results.reserve(out, overwrite)
     at_start = results.stamps(out)
-    if kept := data.is_file():
-        if data.resolve().parent == out.resolve():
-            raise InputError(f"{out} holds the run that made these features: choose another --out")
-        task, seen = _kept(data, device)
-        task, real = recentred(task, seen, recipe), task.training_rows(seen[task.labels])
-        # The generator that made them has seen every training class, so in validation `centers` stands in for it.
-        recipe = replace(recipe, generator="centers", generated=None, common=max(recipe.common, FOREIGN_COMMON))
+
+    features_are_kept = data.is_file()
+    if features_are_kept:
+        prepared = _from_kept_features(data, out, recipe, device, save_val, overwrite)
     else:
         real = read_xlsa(data, embedding).task().to(device)
-        seen = real.seen
+        prepared = _from_real_features(real, out, recipe, save_val, overwrite)
+    task = prepared.task
+    (classifier,) = fit_classifiers(task, prepared.seen, [prepared.sigma], prepared.recipe)
 
-    choice: Choice | None = None
-    if save_val or recipe.chooses_sigma:
-        val = real.validation(recipe.seed)
-        choice = validate(
-            with_generated(val, recipe, out / "validation-generator.safetensors", overwrite), val.seen, recipe
-        )
-    sigma = choice.sigma if choice else recipe.sigma
-    if not kept:
-        task = with_generated(real, recipe, out / "generator.safetensors", overwrite)
-    elif choice and recipe.chooses_sigma:
-        sigma = carried_over(choice, task, seen, recipe)
-    (classifier,) = fit_classifiers(task, seen, [sigma], recipe)
-
-    name = f"{'kept features' if kept else recipe.generator} + {recipe.classifier}"
-    scores = Scores(
-        classifier(task.test_features),
-        task.test_labels,
-        seen,
-        class_names=task.class_names,
-        train_counts=real.counts,
-        name=name,
-    )
+    scores = _test_scores(classifier, prepared)
     save_scores(scores, out / "scores.npz", overwrite=True)
     scores.sha256 = sha256(out / "scores.npz")
     results.discard_earlier(out, at_start)
-    if choice:
-        save_scores(choice.scores, out / "val_scores.npz", overwrite=True)
-    files = {"classifier": classifier._asdict(), "features": {} if kept else vars(task) | {"seen": seen}}
-    for what, fields in files.items():
-        if tensors := {key: value for key, value in fields.items() if isinstance(value, Tensor)}:
-            with writing(out / f"{what}.safetensors", overwrite=True) as temporary:
-                write_tensors(temporary, what, tensors, {"class_names": task.class_names})
+    if prepared.choice:
+        save_scores(prepared.choice.scores, out / "val_scores.npz", overwrite=True)
+    _save_tensors(out, "classifier", classifier._asdict(), task.class_names)
+    if not features_are_kept:
+        _save_tensors(out, "features", vars(task) | {"seen": prepared.seen}, task.class_names)
 
     report = compare(scores, methods, seed=recipe.seed)
-    report.run = {
-        "data": str(data),
-        "device": device,
-        "recipe": asdict(recipe),
-        "sigma": sigma,
-        "validation_H": choice and choice.tried,
-    }
-    how = "as given" if recipe.sigma else "chosen on a class-disjoint split of the training classes"
-    report.notes.append(f"Trained with ZLA, σ = {sigma:g}, {how}." if sigma else "Trained without ZLA.")
+    _describe_training(report, prepared, data, device)
     results.finish(out, scores, report, methods)
     return report
 
 
-def _kept(path: Path, device: str) -> tuple[Task, Tensor]:
+def _from_real_features(real: Task, out: Path, recipe: Recipe, save_val: bool, overwrite: bool) -> _Prepared:
+    """Choose σ, and generate the samples of the unseen classes."""
+    choice = _validation(real, out, recipe, save_val, overwrite)
+    sigma = choice.sigma if choice else recipe.sigma
+    task = with_generated(real, recipe, out / "generator.safetensors", overwrite)
+    return _Prepared(recipe.generator, task, real.seen, real.counts, recipe, sigma, choice)
+
+
+def _from_kept_features(
+    path: Path, out: Path, recipe: Recipe, device: str, save_val: bool, overwrite: bool
+) -> _Prepared:
+    """Read the real and generated samples of an earlier run, and choose a σ for them."""
+    if path.resolve().parent == out.resolve():
+        raise InputError(f"{out} holds the run that made these features: choose another --out")
+    task, seen = _read_kept_features(path, device)
+    real = task.training_rows(seen[task.labels])
+    task = recentred(task, seen, recipe)
+
+    # The generator that made them has seen every training class, so in validation `centers` stands in for it.
+    recipe = replace(recipe, generator="centers", generated=None, common=max(recipe.common, FOREIGN_COMMON))
+    choice = _validation(real, out, recipe, save_val, overwrite)
+    sigma = recipe.sigma
+    if choice and recipe.chooses_sigma:
+        sigma = carried_over(choice, task, seen, recipe)
+    return _Prepared("kept features", task, seen, real.counts, recipe, sigma, choice)
+
+
+def _read_kept_features(path: Path, device: str) -> tuple[Task, Tensor]:
+    """The task with its generated samples, and the mask of its seen classes."""
     with reading(path):
         tensors, record = read_tensors(path, "features")
         seen = tensors.pop("seen")
-        return Task(**tensors, class_names=record.get("class_names")).to(device), seen.to(device)
+        task = Task(**tensors, class_names=record.get("class_names"))
+        return task.to(device), seen.to(device)
+
+
+def _validation(real: Task, out: Path, recipe: Recipe, save_val: bool, overwrite: bool) -> Choice | None:
+    """Rehearse on the training classes alone, if σ or the validation scores are wanted."""
+    if not (save_val or recipe.chooses_sigma):
+        return None
+    split = real.to("cpu").validation(recipe.seed)  # splitting takes float64, which Apple's GPUs lack
+    split = split.to(real.features.device)
+    task = with_generated(split, recipe, out / "validation-generator.safetensors", overwrite)
+    return validate(task, split.seen, recipe)
+
+
+def _test_scores(classifier: Classifier, prepared: _Prepared) -> Scores:
+    """On the CPU, since the comparison works in float64."""
+    task = prepared.task
+    return Scores(
+        classifier(task.test_features).cpu(),
+        task.test_labels.cpu(),
+        prepared.seen.cpu(),
+        class_names=task.class_names,
+        train_counts=prepared.real_counts.cpu(),
+        name=f"{prepared.source} + {prepared.recipe.classifier}",
+    )
+
+
+def _save_tensors(out: Path, what: str, fields: Mapping[str, object], class_names: list[str] | None) -> None:
+    """Write those of the fields that are tensors."""
+    tensors = {key: value for key, value in fields.items() if isinstance(value, Tensor)}
+    with writing(out / f"{what}.safetensors", overwrite=True) as temporary:
+        write_tensors(temporary, what, tensors, {"class_names": class_names})
+
+
+def _describe_training(report: Report, prepared: _Prepared, data: Path, device: str) -> None:
+    report.run = {
+        "data": str(data),
+        "device": device,
+        "recipe": asdict(prepared.recipe),
+        "sigma": prepared.sigma,
+        "validation_H": prepared.choice.tried if prepared.choice else None,
+    }
+    if prepared.sigma:
+        how = "as given" if prepared.recipe.sigma else "chosen on a class-disjoint split of the training classes"
+        report.notes.append(f"Trained with ZLA, σ = {prepared.sigma:g}, {how}.")
+    else:
+        report.notes.append("Trained without ZLA.")
