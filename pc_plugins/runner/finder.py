@@ -4,12 +4,12 @@ import inspect
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
-from types import FrameType
-from typing import Any
+from types import FrameType, TracebackType
+from typing import TypeGuard
 
 import torch
 from torch import Tensor
@@ -22,181 +22,265 @@ from pc_plugins.hooks.patches import Patches
 from pc_plugins.hooks.shims import cpu_fallback
 from pc_plugins.runner.draft import Candidate, Pass, declaration, listing
 from pc_plugins.runner.ending import exit_status
+from pc_plugins.runner.reachable import argument_tensors, loader_arguments, tensors_in
 
 _PREDICTING = {"argmax", "max", "topk", "argsort", "sort"}
 _ENOUGH_PASSES = 4
 
 
 @dataclass
-class _Open:
+class _OpenPass:
     """An evaluator that has not returned yet."""
 
     width: int
-    rows: int = 0
-    last: int = 0
+    samples: int = 0
+    instruction: int = 0
+    """Where in the evaluator's bytecode the predictions that count are taken."""
 
 
-def _is_matrix(value: Any) -> bool:
+def _is_matrix(value: object) -> TypeGuard[Tensor]:
     """Rows x columns of real numbers, perhaps behind dimensions of size 1."""
     if not isinstance(value, Tensor) or value.ndim < 2 or not value.is_floating_point():
         return False
-    return value.shape[-1] > 1 and value.numel() == value.shape[-2] * value.shape[-1] > 0
+    rows, columns = value.shape[-2:]
+    return rows > 0 and columns > 1 and value.numel() == rows * columns
 
 
-def _tensors(value: Any, path: str, depth: int) -> Iterator[tuple[str, Tensor]]:
-    """The tensors in a value, each with the dotted path that leads to it."""
-    if isinstance(value, Tensor):
-        yield path, value
-    elif depth and not inspect.ismodule(value) and not isinstance(value, type):
-        if isinstance(value, tuple | list):
-            value = dict(enumerate(value[:8]))
-        members = (
-            value
-            if isinstance(value, Mapping)
-            else {**getattr(value, "__dict__", {}), **getattr(value, "__dict__", {}).get("_buffers", {})}
-        )
-        for key, member in list(members.items())[:200]:
-            if isinstance(key, str | int) and not str(key).startswith("_"):
-                yield from _tensors(member, f"{path}.{key}", depth - 1)
+def _as_matrix(tensor: Tensor) -> Tensor:
+    return tensor.detach().flatten(0, -2)
 
 
-def _arguments(frame: FrameType, role: str, depth: int) -> dict[str, Tensor]:
-    names = frame.f_code.co_varnames[: frame.f_code.co_argcount + frame.f_code.co_kwonlyargcount]
-    return {path: x for name in names for path, x in _tensors(frame.f_locals.get(name), f"{role}.{name}", depth)}
+def _takes_predictions(operation: str, scores: Tensor, options: Sequence[object]) -> bool:
+    """Whether one of the predicting operations runs along the classes, and not as part of a loss."""
+    if operation == "topk":
+        return True
+    if operation == "max" and scores.requires_grad:
+        return False
+    last_dimension = (-1, scores.ndim - 1)
+    return any(isinstance(option, int) and option in last_dimension for option in options)
+
+
+def _import_root(model: object) -> Path:
+    """The folder from which the model's class was imported."""
+    module = sys.modules[type(model).__module__]
+    file = Path(getattr(module, "__file__", None) or "notebook").resolve()
+    package_depth = module.__name__.count(".")
+    return file.parents[package_depth]
+
+
+def _likelihood(candidate: Candidate) -> tuple[bool, int, bool, bool, int]:
+    """A sort key: the signs that a tensor holds the class scores, strongest first."""
+    is_result = candidate.place.startswith("head.result")
+    is_forward = candidate.target.endswith(".forward")
+    return candidate.predicted, candidate.width, is_result, is_forward, candidate.order
 
 
 class Finder(TorchFunctionMode):
-    """Watches the code under one folder.
+    """A context manager that watches the code under one folder for class scores, and drafts an adapter for it.
 
-    >>> with Finder(model) as finder:
-    ...     evaluate(model, loader)
-    >>> print(finder.listing(), finder.declaration())
+    Args:
+        where: The repo's folder, or a model that the repo defines.
+        seconds: If given, the watched code is stopped with a `KeyboardInterrupt` after this long, or once it has
+            evaluated a few times. An evaluation that is under way finishes first.
+
+    Attributes:
+        root: The folder that is watched.
+        candidates: The matrices that its functions received or returned, by function and place.
+        passes: The finished calls of functions that took predictions.
+
+    Example:
+        >>> with pc_plugins.Finder(model) as finder:
+        ...     evaluate(model, loader)
+        >>> print(finder.listing())
+        >>> print(finder.declaration())
     """
 
-    def __init__(self, where: Any, seconds: float | None = None) -> None:
-        """`where` is the repo's folder, or a model that the repo defines. `seconds` also stops the watched code."""
+    def __init__(self, where: PathLike | object, seconds: float | None = None) -> None:
         super().__init__()
-        if not isinstance(where, str | Path):
-            module = sys.modules[type(where).__module__]
-            file = Path(getattr(module, "__file__", None) or "notebook").resolve()
-            where = file.parents[module.__name__.count(".")]
-        self.root, self.deadline = Path(where).resolve(), None if seconds is None else time.monotonic() + seconds
+        folder = where if isinstance(where, str | Path) else _import_root(where)
+        self.root = Path(folder).resolve()
+        self.deadline = None if seconds is None else time.monotonic() + seconds
         self.candidates: dict[tuple[str, str], Candidate] = {}
         self.passes: list[Pass] = []
-        self._open: dict[FrameType, _Open] = {}
-        self._ours: dict[str, bool] = {}
+        self._open_passes: dict[FrameType, _OpenPass] = {}
+        self._watched_files: dict[str, bool] = {}
         self._trainers: set[str | None] = set()
 
     def __enter__(self) -> "Finder":
-        self._previous = sys.getprofile()
+        self._previous_profiler = sys.getprofile()
         sys.setprofile(self._profile)
         return super().__enter__()
 
-    def __exit__(self, *error: Any) -> None:
-        sys.setprofile(self._previous)
-        super().__exit__(*error)
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        sys.setprofile(self._previous_profiler)
+        super().__exit__(kind, error, traceback)
+
+    def __repr__(self) -> str:
+        return f"<Finder of {self.root}: {len(self.candidates)} candidates, {len(self.passes)} passes>"
 
     def listing(self) -> str:
+        """List the tensors that look like class scores.
+
+        Returns:
+            A heading and a line for each tensor, the likeliest first.
+
+        Raises:
+            PatchError: No watched function received or returned a matrix.
+        """
         return listing(self._likely())
 
     def declaration(self) -> str:
+        """Draft an adapter for the likeliest scores.
+
+        Returns:
+            The source of a plugin file, with a comment for each thing that could not be seen.
+
+        Raises:
+            PatchError: No watched function received or returned a matrix.
+        """
         return declaration(self.root.name, self._likely()[0], self.passes)
 
     def _likely(self) -> list[Candidate]:
-        widths = {done.width for done in self.passes} | {c.width for c in self.candidates.values() if c.predicted}
-        found = [c for c in self.candidates.values() if c.width in widths] or list(self.candidates.values())
-        if not found:
+        """The candidates as wide as something that was predicted from, or else all of them; the likeliest first."""
+        candidates = list(self.candidates.values())
+        if not candidates:
             raise PatchError(
-                f"no function under {self.root} returned or received a tensor of rows x classes: let the script reach "
-                "its evaluation, or write the adapter by hand (docs/hooks.md)"
+                f"no function under {self.root} returned or received a tensor of samples x classes: let the script "
+                "reach its evaluation, or write the adapter by hand (docs/hooks.md)"
             )
-        return sorted(
-            found,
-            key=lambda c: (
-                c.predicted,
-                c.width,
-                c.place.startswith("head.result"),
-                c.target.endswith(".forward"),
-                c.order,
-            ),
-            reverse=True,
-        )
+        widths = {done.width for done in self.passes}
+        widths |= {candidate.width for candidate in candidates if candidate.predicted}
+        matching = [candidate for candidate in candidates if candidate.width in widths]
+        return sorted(matching or candidates, key=_likelihood, reverse=True)
+
+    def _is_watched(self, filename: str) -> bool:
+        """Whether the file is the repo's own Python source."""
+        if filename not in self._watched_files:
+            file = Path(filename).resolve()
+            installed = "site-packages" in file.parts or Path(__file__).parents[1] in file.parents
+            self._watched_files[filename] = self.root in file.parents and not installed and file.suffix == ".py"
+        return self._watched_files[filename]
 
     def _target(self, frame: FrameType) -> str | None:
+        """The frame's function as `module:name`, if it is the repo's and an adapter could name it."""
         code = frame.f_code
-        if (ours := self._ours.get(code.co_filename)) is None:
-            file = Path(code.co_filename).resolve()
-            installed = "site-packages" in file.parts or Path(__file__).parents[1] in file.parents
-            ours = self._ours[code.co_filename] = self.root in file.parents and not installed and file.suffix == ".py"
-        if not ours or "<" in code.co_qualname:
+        if not self._is_watched(code.co_filename) or "<" in code.co_qualname:
             return None
         module = frame.f_globals["__name__"]
-        return f"{Path(code.co_filename).stem if module == '__main__' else module}:{code.co_qualname}"
+        if module == "__main__":
+            module = Path(code.co_filename).stem
+        return f"{module}:{code.co_qualname}"
 
-    def _profile(self, frame: FrameType, event: str, result: Any) -> None:
-        if event not in ("call", "return") or not (target := self._target(frame)):
+    def _profile(self, frame: FrameType, event: str, result: object) -> None:
+        """Python calls this whenever a function starts or returns."""
+        if event not in ("call", "return"):
             return
-        with torch._C.DisableTorchFunction():
-            found = _arguments(frame, "head", 0) if event == "call" else dict(_tensors(result, "head.result", 2))
-            for place, tensor in found.items():
-                if _is_matrix(tensor):
-                    self._note(frame, target, place, tensor.detach().flatten(0, -2))
-            if event == "return" and (done := self._open.pop(frame, None)):
-                names = frame.f_code.co_varnames[: frame.f_code.co_argcount]
-                loaders = [name for name in names if isinstance(frame.f_locals.get(name), torch.utils.data.DataLoader)]
-                self.passes.append(
-                    Pass(target, done.width, done.rows, _arguments(frame, "evaluator", 2), loaders, result)
-                )
-        if (
-            self.deadline
-            and not self._open
-            and (len(self.passes) >= _ENOUGH_PASSES or time.monotonic() > self.deadline)
-        ):
+        target = self._target(frame)
+        if not target:
+            return
+        with torch._C.DisableTorchFunction():  # noqa: SLF001 (torch has no public way to suspend a mode)
+            if event == "call":
+                self._note_matrices(frame, target, argument_tensors(frame, "head", depth=0))
+            else:
+                self._note_matrices(frame, target, dict(tensors_in(result, "head.result", depth=2)))
+                self._close_pass(frame, target, result)
+        if self._has_seen_enough():
             raise KeyboardInterrupt
 
-    def _note(self, frame: FrameType, target: str, place: str, tensor: Tensor) -> None:
-        if not (known := self.candidates.get((target, place))):
-            known = self.candidates[target, place] = Candidate(target, place, len(self.candidates), tensor)
-        if not known.predicted or tensor.shape[1] >= known.width:
-            known.latest = tensor
-            known.around = known.around or _arguments(frame, "head", 1)
+    def _has_seen_enough(self) -> bool:
+        if not self.deadline or self._open_passes:
+            return False
+        return len(self.passes) >= _ENOUGH_PASSES or time.monotonic() > self.deadline
 
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, func.__name__
-        if name == "backward":  # a function that trains is no evaluator, even if it counts its hits
-            self._trainers.add(self._caller()[1])
-            self._open.clear()
-        elif name in _PREDICTING and args and _is_matrix(scores := args[0]):
-            dimensions = [x for x in (*args[1:], *kwargs.values()) if isinstance(x, int)]
-            by_row = name == "topk" or {-1, scores.ndim - 1} & set(dimensions)
-            if by_row and not (name == "max" and scores.requires_grad):
-                self._predicted(scores.detach().flatten(0, -2))
+    def _note_matrices(self, frame: FrameType, target: str, tensors: Mapping[str, Tensor]) -> None:
+        """Make each matrix a candidate, or the latest value of one."""
+        for place, tensor in tensors.items():
+            if not _is_matrix(tensor):
+                continue
+            matrix = _as_matrix(tensor)
+            if (target, place) not in self.candidates:
+                self.candidates[target, place] = Candidate(target, place, len(self.candidates), matrix)
+            candidate = self.candidates[target, place]
+            if not candidate.predicted or matrix.shape[1] >= candidate.width:
+                candidate.latest = matrix
+                candidate.around = candidate.around or argument_tensors(frame, "head", depth=1)
+
+    def _close_pass(self, frame: FrameType, target: str, result: object) -> None:
+        """Record the returning call as a pass, if it took predictions."""
+        done = self._open_passes.pop(frame, None)
+        if done:
+            around = argument_tensors(frame, "evaluator", depth=2)
+            self.passes.append(Pass(target, done.width, done.samples, around, loader_arguments(frame), result))
+
+    def __torch_function__(
+        self,
+        func: Callable[..., object],
+        types: Sequence[type],
+        args: Sequence[object] = (),
+        kwargs: Mapping[str, object] | None = None,
+    ) -> object:
+        kwargs = kwargs or {}
+        operation = func.__name__
+        if operation == "backward":  # a function that trains is no evaluator, even if it counts its hits
+            _, trainer = self._caller()
+            self._trainers.add(trainer)
+            self._open_passes.clear()
+        elif operation in _PREDICTING and args:
+            scores, *options = args
+            if _is_matrix(scores) and _takes_predictions(operation, scores, [*options, *kwargs.values()]):
+                self._note_predictions(_as_matrix(scores))
         return func(*args, **kwargs)
 
     def _caller(self) -> tuple[FrameType | None, str | None]:
-        frame: FrameType | None = sys._getframe()
-        while frame and not self._target(frame):
+        """The innermost of the repo's functions on the stack: its frame and its name."""
+        frame = inspect.currentframe()
+        while frame:
+            target = self._target(frame)
+            if target:
+                return frame, target
             frame = frame.f_back
-        return frame, self._target(frame) if frame else None
+        return None, None
 
-    def _predicted(self, scores: Tensor) -> None:
-        """Mark who made these scores, and count their rows towards the function that takes the argmax."""
+    def _note_predictions(self, scores: Tensor) -> None:
+        """Mark who made these scores, and count their samples towards the function that takes the argmax."""
         for candidate in self.candidates.values():
             if candidate.latest.data_ptr() == scores.data_ptr() and candidate.latest.shape == scores.shape:
                 candidate.predicted = True
         frame, target = self._caller()
         if frame and target not in self._trainers:
-            state = self._open.setdefault(frame, _Open(scores.shape[1]))
-            if state.last in (0, frame.f_lasti):  # a second line may take another argmax of the same batch
-                state.rows, state.last = state.rows + len(scores), frame.f_lasti
+            current = self._open_passes.setdefault(frame, _OpenPass(scores.shape[1]))
+            if current.instruction in (0, frame.f_lasti):  # a second line may take another argmax of the same batch
+                current.samples += len(scores)
+                current.instruction = frame.f_lasti
 
 
 def find(script: PathLike, args: Sequence[str] = (), *, seconds: float = 300) -> Finder:
-    """Run a script until it has evaluated a few times, or for `seconds`."""
-    if not (script := Path(script)).is_file():
+    """Run a script that no adapter knows, and watch for its class scores.
+
+    The script is stopped once it has evaluated a few times. What it prints goes to standard error.
+
+    Args:
+        script: The Python file that trains or evaluates the model.
+        args: The script's own command-line arguments.
+        seconds: How long to let it run otherwise. An evaluation that is under way finishes first.
+
+    Returns:
+        The finder that watched, with its `listing()` and `declaration()`.
+
+    Raises:
+        InputError: There is no such script.
+
+    Example:
+        >>> finder = pc_plugins.find("experiment.py", seconds=60)
+        >>> print(finder.declaration())
+    """
+    script = Path(script)
+    if not script.is_file():
         raise InputError(f"{script}: no such script")
-    with Patches() as sites:
-        launch = Launch(script.resolve().parent, sites)
+    with Patches() as patches:
+        launch = Launch(script.resolve().parent, patches)
         launch.enter([cpu_fallback])
         os.environ.setdefault("WANDB_MODE", "disabled")
         root = Path.cwd() if Path.cwd() in script.resolve().parents else launch.root
