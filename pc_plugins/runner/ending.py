@@ -21,7 +21,7 @@ def _terminate(number: int, _: FrameType | None) -> None:
 
 @contextmanager
 def process_group_kept() -> Iterator[None]:
-    """The comparison needs the ranks after the script is done with them, so its process group ends only here."""
+    """Put off the end of the script's process group, since the comparison still needs the ranks."""
     if not dist.is_available() or dist.is_initialized():  # a group that the caller made is the caller's to end
         yield
         return
@@ -34,28 +34,33 @@ def process_group_kept() -> Iterator[None]:
             dist.destroy_process_group()
 
 
+def _print_traceback(error: Exception) -> None:
+    """Start at the script's own top level, without the frames that launched it."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_name != "<module>":
+        frames = frames.tb_next
+    traceback.print_exception(type(error), error, frames or error.__traceback__)
+
+
 def exit_status(script: Callable[[], None]) -> int:
-    """Print what Python would have printed of the script's end. Our own errors pass through."""
-    on_main = threading.current_thread() is threading.main_thread()
-    previous = signal.signal(signal.SIGTERM, _terminate) if on_main else None
+    """Run the script, and print what Python would have printed of its end. Our own errors pass through."""
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    previous = signal.signal(signal.SIGTERM, _terminate) if on_main_thread else None
     try:
         script()
     except Error:
         raise
     except KeyboardInterrupt:
-        return 130
+        return 128 + signal.SIGINT
     except SystemExit as stop:
         if stop.code is None or isinstance(stop.code, int):
             return stop.code or 0
         print(stop.code, file=sys.stderr)
         return 1
     except Exception as error:
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_code.co_name != "<module>":
-            frames = frames.tb_next
-        traceback.print_exception(type(error), error, frames or error.__traceback__)
+        _print_traceback(error)
         return 1
     finally:
-        if on_main:
+        if on_main_thread:
             signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
     return 0
