@@ -13,15 +13,13 @@ from pc_plugins.files.disk import PathLike, writing
 from pc_plugins.reports import layout
 from pc_plugins.reports.report import Report
 
-BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#CC79A7",
-    "#56B4E9",
-    "#777777",
-)
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+RED = "#D55E00"
+PURPLE = "#CC79A7"
+SKY = "#56B4E9"
+GREY = "#777777"
 STYLES = [
     (GREY, ":", "x"),
     (ORANGE, "--", "s"),
@@ -34,13 +32,17 @@ STYLES = [
 
 
 class Drawn(NamedTuple):
+    """A figure, with its name in files and its caption."""
+
     name: str
     caption: str
     figure: Figure
 
 
 def _curves(axes: Axes, report: Report) -> str:
-    for (name, curve), (colour, dashes, marker) in zip(report.figures["curves"].items(), cycle(STYLES)):
+    styles = cycle(STYLES)
+    for name, curve in report.figures["curves"].items():
+        colour, dashes, marker = next(styles)
         axes.plot(curve["U"], curve["S"], color=colour, linestyle=dashes)
         result = report.methods[name]
         axes.plot(result.U, result.S, color=colour, linestyle=dashes, marker=marker, label=name, zorder=3)
@@ -50,14 +52,17 @@ def _curves(axes: Axes, report: Report) -> str:
 
 
 def _priors(axes: Axes, report: Report) -> str:
-    priors, after, seen = report.figures["priors"], layout.featured(report)[1], np.array(report.seen)
-    order = np.lexsort((-np.array(priors["model"]), ~seen))
+    priors = report.figures["priors"]
+    _, after = layout.featured(report)
+    seen = np.array(report.seen)
+    order = np.lexsort((-np.array(priors["model"]), ~seen))  # seen classes first, then by falling prior
     size = float(np.clip(40 / len(seen) ** 0.5, 1.5, 5))
-    for key, label, colour, marker in (
+    series = [
         ("model", "before", ORANGE, "o"),
         (after, f"after {after}", BLUE, "x"),
         ("true", "true share", "black", "_"),
-    ):
+    ]
+    for key, label, colour, marker in series:
         values = np.array(priors[key])[order]
         axes.plot(
             np.where(values > 0, values, np.nan),
@@ -67,8 +72,9 @@ def _priors(axes: Axes, report: Report) -> str:
             label=label,
             rasterized=len(seen) > 2000,
         )
-    axes.axvline(seen.sum() - 0.5, color="black", linewidth=0.7)
-    axes.set_xticks([seen.sum() / 2, (seen.sum() + len(seen)) / 2], ["seen", "unseen"])
+    boundary = seen.sum()
+    axes.axvline(boundary - 0.5, color="black", linewidth=0.7)
+    axes.set_xticks([boundary / 2, (boundary + len(seen)) / 2], ["seen", "unseen"])
     axes.set(yscale="log", ylabel="mean softmax (%)", xlabel="classes")
     axes.legend(
         ncols=3,
@@ -84,21 +90,28 @@ def _priors(axes: Axes, report: Report) -> str:
 
 def _confusion(axes: Axes, report: Report) -> str:
     confusion = report.figures["confusion"]
-    rows = [(group, name) for group in ("seen", "unseen") for name in confusion]
-    shares = np.array([confusion[name][group] for group, name in rows])
-    places = np.arange(len(rows)) + 0.5 * (np.arange(len(rows)) >= len(confusion))
-    for k, (label, colour, ink) in enumerate(
-        [("right", BLUE, "white"), ("own group", "#DDDDDD", "black"), ("other group", ORANGE, "black")]
-    ):
-        bars = axes.barh(places, shares[:, k], left=shares[:, :k].sum(1), color=colour, edgecolor="white", label=label)
-        axes.bar_label(
-            bars, [f"{x:.0f}" if x >= 6 else "" for x in shares[:, k]], label_type="center", color=ink, size=8
-        )
-    axes.set_yticks(places, [f"{group}, {name}" for group, name in rows])
-    axes.set(xlim=(0, 100), xlabel="share of the group's rows (%)")
+    names = []
+    outcomes = []
+    for group in "seen", "unseen":
+        for method in confusion:
+            names.append(f"{group}, {method}")
+            outcomes.append(confusion[method][group])
+    shares = np.array(outcomes)
+    places = np.arange(len(names), dtype=float)
+    places[len(confusion) :] += 0.5  # a gap between the groups
+
+    segments = [("right", BLUE, "white"), ("own group", "#DDDDDD", "black"), ("other group", ORANGE, "black")]
+    for column, (label, colour, ink) in enumerate(segments):
+        widths = shares[:, column]
+        starts = shares[:, :column].sum(1)
+        bars = axes.barh(places, widths, left=starts, color=colour, edgecolor="white", label=label)
+        numbers = [f"{width:.0f}" if width >= 6 else "" for width in widths]
+        axes.bar_label(bars, numbers, label_type="center", color=ink, size=8)
+    axes.set_yticks(places, names)
+    axes.set(xlim=(0, 100), xlabel="share of the group's samples (%)")
     axes.invert_yaxis()
     axes.legend(ncols=3, frameon=False, loc="lower right", bbox_to_anchor=(1.05, 1), columnspacing=0.8, handlelength=1)
-    return "Where seen and unseen rows go: to the right class, a wrong class of their own group, or the other group."
+    return "Where seen and unseen samples go: to the right class, a wrong class of their own group, or the other group."
 
 
 def _surface(axes: Axes, report: Report) -> str:
@@ -111,20 +124,26 @@ def _surface(axes: Axes, report: Report) -> str:
     axes.set(xlabel="α", ylabel=surface["name"])
     return (
         f"H of prior correction over α and {surface['name']}, with the {surface['target']} target. "
-        "It is fitted and graded on the same rows, so the peak (+) is optimistic."
+        "It is fitted and evaluated on the same samples, so the peak (+) is optimistic."
     )
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= 24 else f"{name[:23]}…"
 
 
 def _movers(axes: Axes, report: Report) -> str:
     changes = layout.movers(report, 6)
     values = [change for _, change in changes]
-    axes.barh(range(len(values)), values, color=[BLUE if value > 0 else ORANGE for value in values])
-    names = [name if len(name) <= 24 else f"{name[:23]}…" for name, _ in changes]
+    colours = [BLUE if value > 0 else ORANGE for value in values]
+    axes.barh(range(len(values)), values, color=colours)
+    names = [_shortened(name) for name, _ in changes]
     axes.set_yticks(range(len(names)), names, parse_math=False, size=8)
     axes.axvline(0, color="black", linewidth=0.7)
     axes.set(xlabel="change in accuracy (points)")
     axes.invert_yaxis()
-    return "The classes that gained and lost most from {} to {}.".format(*layout.featured(report))
+    before, after = layout.featured(report)
+    return f"The classes that gained and lost most from {before} to {after}."
 
 
 _FIGURES: dict[str, Callable[[Axes, Report], str]] = {
@@ -134,22 +153,43 @@ _FIGURES: dict[str, Callable[[Axes, Report], str]] = {
     "surface": _surface,
     "classes": _movers,
 }
+"""Each draws on the axes, and returns its caption."""
 
 
 def draw(report: Report) -> Iterator[Drawn]:
-    for name, plot in _FIGURES.items() if report.figures else ():
+    """Draw the report's figures, if it holds the data for them."""
+    if not report.figures:
+        return
+    for name, plot in _FIGURES.items():
         figure = Figure(figsize=(4.4, 3.5), layout="constrained")
         axes = figure.subplots()
         axes.spines[["top", "right"]].set_visible(False)
-        yield Drawn(name, plot(axes, report), figure)
+        caption = plot(axes, report)
+        yield Drawn(name, caption, figure)
 
 
 def save_figures(reports: Sequence[Report], folder: PathLike, *, overwrite: bool = False) -> None:
-    """Write each figure as PDF and as PNG."""
+    """Write each report's figures as PDF and as PNG.
+
+    The files are named `<report>-<figure>`, and the figures are `curves`, `priors`, `confusion`, `surface` and
+    `classes`.
+
+    Args:
+        reports: What `compare` or `load_reports` gave. A report that was made with `figures=False` has no figures.
+        folder: Where the files go.
+        overwrite: Replace files that exist.
+
+    Raises:
+        InputError: A file exists and `overwrite` is false, or it cannot be written.
+
+    Example:
+        >>> report = pc_plugins.compare(scores)
+        >>> pc_plugins.save_figures([report], "figures")
+    """
     for report in reports:
+        stem = report.name.replace("/", "-")
         for drawn in draw(report):
             for suffix in "pdf", "png":
-                with writing(
-                    Path(folder, f"{report.name.replace('/', '-')}-{drawn.name}.{suffix}"), overwrite
-                ) as temporary:
+                path = Path(folder, f"{stem}-{drawn.name}.{suffix}")
+                with writing(path, overwrite) as temporary:
                     drawn.figure.savefig(temporary, dpi=200)
