@@ -13,10 +13,12 @@ FILES = ("cub_fclswgan", "cub_lago", "awa1_lago", "flo_fclswgan")
 
 
 def data() -> Path:
+    """The folder of the data sets and score files."""
     return Path(os.environ["PC_PLUGINS_DATA"])
 
 
 def upstreams() -> Path:
+    """The folder of the cloned repos."""
     return Path(os.environ["PC_PLUGINS_UPSTREAMS"])
 
 
@@ -33,10 +35,11 @@ class World:
 
     def logits(self, labels: torch.Tensor, seed: int) -> torch.Tensor:
         noise = torch.randn(len(labels), 32, generator=torch.Generator().manual_seed(seed))
-        return (self.centres[labels] + self.noise * noise) @ self.prototypes.T / 3 + self.bias
+        features = self.centres[labels] + self.noise * noise
+        return features @ self.prototypes.T / 3 + self.bias
 
-    def scores(self, rows: int, seed: int = 0) -> pc_plugins.Scores:
-        labels = torch.arange(rows) % len(self.seen)
+    def scores(self, samples: int, seed: int = 0) -> pc_plugins.Scores:
+        labels = torch.arange(samples) % len(self.seen)
         return pc_plugins.Scores(self.logits(labels, seed), labels, self.seen)
 
 
@@ -55,4 +58,5 @@ def seconds(*works: Callable[[], object], repeats: int = 3) -> list[float]:
 
 def row(*cells: object) -> None:
     """A line of a Markdown table."""
-    print("| " + " | ".join(f"{x:.1f}" if isinstance(x, float) else str(x) for x in cells) + " |", flush=True)
+    texts = [f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in cells]
+    print("| " + " | ".join(texts) + " |", flush=True)

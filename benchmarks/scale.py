@@ -14,48 +14,63 @@ from common import World, row
 import pc_plugins
 from pc_plugins.scores import shortlist
 
-PEAK = (
-    "import atexit, sys; atexit.register(lambda: print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]))"
-)
+PRINT_PEAK_AT_EXIT = """
+import atexit
+
+@atexit.register
+def print_peak():
+    status = open("/proc/self/status").read()
+    print(status.split("VmHWM:")[1].split()[0])
+"""
 
 
-def write(path, rows, classes):
+def write(path, samples, classes):
     """An .npz in half precision, piece by piece."""
-    world, labels = (
-        World(classes, classes * 20 // 21, 0.6),
-        torch.randperm(rows, generator=torch.Generator().manual_seed(0)) % classes,
-    )
+    world = World(classes, unseen=classes * 20 // 21, noise=0.6)
+    labels = torch.randperm(samples, generator=torch.Generator().manual_seed(0)) % classes
     np.savez(path, labels=labels.numpy(), seen=world.seen.numpy())
+    header = {"descr": "<f2", "fortran_order": False, "shape": (samples, classes)}
     with zipfile.ZipFile(path, "a") as archive, archive.open("scores.npy", "w", force_zip64=True) as file:
-        np.lib.format.write_array_header_1_0(file, {"descr": "<f2", "fortran_order": False, "shape": (rows, classes)})
+        np.lib.format.write_array_header_1_0(file, header)
         for seed, part in enumerate(labels.split(1000)):
             file.write(world.logits(part, seed).half().numpy().tobytes())
 
 
 def measured(code):
     """Seconds, peak resident GB, and output."""
+    command = [sys.executable, "-c", PRINT_PEAK_AT_EXIT + code]
     started = time.perf_counter()
-    *lines, peak = subprocess.run(
-        [sys.executable, "-c", f"{PEAK}\n{code}"], check=True, stdout=subprocess.PIPE, text=True
-    ).stdout.splitlines()
-    return time.perf_counter() - started, int(peak) / 2**20, "\n".join(lines)
+    done = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True)
+    taken = time.perf_counter() - started
+    *lines, peak_kb = done.stdout.splitlines()
+    return taken, int(peak_kb) / 2**20, "\n".join(lines)
 
 
-def shortlist_error(rows=10_000, classes=3_000):
-    found = []
-    for shortlist.WHOLE in rows * classes, 0:
-        found.append(pc_plugins.compare(World(classes, classes * 4 // 5, 0.6).scores(rows), figures=False).methods)
-    for name in found[0]:
-        row(f"`{name}`", *(f"{methods[name].H:.2f}" for methods in found))
+def shortlist_error(samples=10_000, classes=3_000):
+    """H from the whole matrix, and from its top scores only."""
+    world = World(classes, unseen=classes * 4 // 5, noise=0.6)
+    shortlist.WHOLE = samples * classes
+    whole = pc_plugins.compare(world.scores(samples), figures=False).methods
+    shortlist.WHOLE = 0
+    shortened = pc_plugins.compare(world.scores(samples), figures=False).methods
+    for name in whole:
+        row(f"`{name}`", f"{whole[name].H:.2f}", f"{shortened[name].H:.2f}")
+
+
+def time_and_memory(sample_counts):
+    _, peak_of_imports, _ = measured("import pc_plugins.comparison")
+    for samples in sample_counts:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "large.npz")
+            write(path, samples, 21_000)
+            taken, peak, table = measured(f"from pc_plugins.cli import main; main(['compare', {str(path)!r}])")
+        print(table, file=sys.stderr)
+        row(f"{samples:,} x 21,000", f"{taken:.0f} s", f"{peak - peak_of_imports:.2f} GB")
 
 
 if __name__ == "__main__":
-    imports = measured("import pc_plugins.comparison")[1]
-    for rows in map(int, sys.argv[1:] or (10_000, 100_000)):
-        with tempfile.TemporaryDirectory() as folder:
-            write(path := Path(folder, "large.npz"), rows, 21_000)
-            taken, peak, table = measured(f"from pc_plugins.cli import main; main(['compare', {str(path)!r}])")
-        print(table, file=sys.stderr)
-        row(f"{rows:,} x 21,000", f"{taken:.0f} s", f"{peak - imports:.2f} GB")
-    if len(sys.argv) == 1:
+    if len(sys.argv) > 1:
+        time_and_memory([int(argument) for argument in sys.argv[1:]])
+    else:
+        time_and_memory([10_000, 100_000])
         shortlist_error()

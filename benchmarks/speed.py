@@ -13,27 +13,33 @@ import pc_plugins
 from pc_plugins.evaluation.protocols import stratified_folds
 from pc_plugins.methods.sinkhorn import scaling
 
-ALPHAS, OFFSETS = torch.linspace(0, 3, 31), torch.linspace(-10, 10, 101)
+ALPHAS = torch.linspace(0, 3, 31)
+OFFSETS = torch.linspace(-10, 10, 101)
+CUB = "scores/cub_fclswgan_test.npz"
 
 
 def h_of(predictions, labels, seen):
     """For any leading dimensions of `predictions`."""
     counts = labels.bincount(minlength=len(seen))
-    weights = 100 / (counts * torch.where(seen, seen.sum(), (~seen).sum()))[labels]
-    u, s = ((predictions == labels).float() @ torch.stack([weights * ~seen[labels], weights * seen[labels]], 1)).unbind(
-        -1
-    )
+    classes_in_group = torch.where(seen, seen.sum(), (~seen).sum())
+    weights = 100 / (counts * classes_in_group)[labels]
+    worth = torch.stack([weights * ~seen[labels], weights * seen[labels]], 1)
+    hits = (predictions == labels).float()
+    u, s = (hits @ worth).unbind(-1)
     return 2 * u * s / (u + s).clamp_min(1e-9)
 
 
 def grid(logits, labels, seen, alphas=ALPHAS, targets=("frequency",)):
     """The baseline: every point takes one add and one argmax over the whole matrix. Returns H and its bias."""
-    prior, found = logits.softmax(1).mean(0).log(), []
+    log_prior = logits.softmax(1).mean(0).log()
+    found = []
     for target in targets:
-        term = (labels.bincount().log() if target == "frequency" else 0) - prior
+        log_target = labels.bincount().log() if target == "frequency" else 0
+        log_ratio = log_target - log_prior
         for alpha in alphas:
-            biases = alpha * term - OFFSETS[:, None] * seen
-            h = h_of(torch.stack([(logits + bias).argmax(1) for bias in biases]), labels, seen)
+            biases = alpha * log_ratio - OFFSETS[:, None] * seen
+            predictions = torch.stack([(logits + bias).argmax(1) for bias in biases])
+            h = h_of(predictions, labels, seen)
             found.append((float(h.max()), biases[h.argmax()]))
     return max(found, key=lambda pair: pair[0])
 
@@ -44,72 +50,83 @@ def grid_crossfit(path):
     folds = stratified_folds(scores.labels, scores.seen, 0)
     for options in {"alphas": [0]}, {"targets": ("frequency", "uniform")}:
         predictions = torch.empty_like(scores.labels)
-        for held in (folds == fold for fold in range(5)):
-            bias = grid(scores.logits[~held], scores.labels[~held], scores.seen, **options)[1]
+        for fold in range(5):
+            held = folds == fold
+            _, bias = grid(scores.logits[~held], scores.labels[~held], scores.seen, **options)
             predictions[held] = (scores.logits[held] + bias).argmax(1)
         print(float(h_of(predictions, scores.labels, scores.seen)))
 
 
-def tuning(name, scores):
-    def fresh():
-        return pc_plugins.Scores(*inputs)  # nothing is cached from an earlier repeat
+def tuning(name, scores, method, alphas, grid_repeats, **settings):
+    """`fit` against the grid."""
+    grid_h = []
+    # Each repeat gets scores of its own, so that nothing is cached from an earlier one.
+    copies = [pc_plugins.Scores(scores.logits, scores.labels, scores.seen) for _ in range(10)]
 
-    inputs = scores.logits, scores.labels, scores.seen
-    for method, alphas, settings in ("cs", [0], {}), ("pc", ALPHAS, {"target": "frequency"}):
-        found = []
-        (theirs,) = seconds(
-            lambda alphas=alphas, found=found: found.append(grid(*inputs, alphas)[0]),
-            repeats=3 if method == "cs" else 1,
-        )
-        copies = [fresh() for _ in range(10)]
-        (ours,) = seconds(lambda m=method, s=settings, copies=copies: pc_plugins.fit(m, copies.pop(), **s), repeats=10)
-        h = float(h_of(pc_plugins.fit(method, scores, **settings)(scores.logits).argmax(1), *inputs[1:]))
-        row(
-            f"tuning `{method}`, {name}",
-            f"{1e3 * theirs:.0f} ms",
-            f"{1e3 * ours:.1f} ms",
-            f"{theirs / ours:.0f}x",
-            f"H {h - found[0]:+.2f}",
-        )
+    def by_grid():
+        h, _ = grid(scores.logits, scores.labels, scores.seen, alphas)
+        grid_h.append(h)
+
+    def by_fit():
+        pc_plugins.fit(method, copies.pop(), **settings)
+
+    (theirs,) = seconds(by_grid, repeats=grid_repeats)
+    (ours,) = seconds(by_fit, repeats=len(copies))
+    correction = pc_plugins.fit(method, scores, **settings)
+    predictions = correction(scores.logits).argmax(1)
+    our_h = float(h_of(predictions, scores.labels, scores.seen))
+    row(
+        f"tuning `{method}`, {name}",
+        f"{1e3 * theirs:.0f} ms",
+        f"{1e3 * ours:.1f} ms",
+        f"{theirs / ours:.0f}x",
+        f"H {our_h - grid_h[0]:+.2f}",
+    )
 
 
 def sinkhorn(name, scores):
+    """Our scaling against POT's, which stops at the error that ours reaches."""
     import ot
 
     logits = 6 * scores.logits / scores.shortlist.scale
-    logits, mix = logits - logits.amax(1, keepdim=True), scores.labels.bincount() / scores.rows
-    even, shortlist = (
-        torch.full((scores.rows,), 1 / scores.rows),
-        pc_plugins.Scores(logits, None, scores.seen).shortlist,
-    )
+    logits = logits - logits.amax(1, keepdim=True)
+    class_mix = scores.labels.bincount() / scores.rows
+    sample_weights = torch.full((scores.rows,), 1 / scores.rows)
+    shortlist = pc_plugins.Scores(logits, None, scores.seen).shortlist
 
-    def error(bias):
-        return float(((logits + bias).softmax(1).mean(0) - mix).norm())
-
-    reached = error(scaling(shortlist, mix))
-    pot = partial(ot.sinkhorn, even, mix, -logits, 1.0, stopThr=reached, numItermax=10**5)
-    theirs, ours = seconds(pot, lambda: scaling(shortlist, mix))
+    bias = scaling(shortlist, class_mix)
+    reached_mix = (logits + bias).softmax(1).mean(0)
+    error = float((reached_mix - class_mix).norm())
+    pot = partial(ot.sinkhorn, sample_weights, class_mix, -logits, 1.0, stopThr=error, numItermax=10**5)
+    theirs, ours = seconds(pot, partial(scaling, shortlist, class_mix))
     row(
         f"scaling, {name}",
         f"{1e3 * theirs:.0f} ms",
         f"{1e3 * ours:.1f} ms",
         f"{theirs / ours:.1f}x",
-        f"error {reached:.0e}",
+        f"error {error:.0e}",
     )
 
 
-def process(*args):
+def python(*args):
+    """A function that runs Python with these arguments."""
     return partial(subprocess.run, [sys.executable, *map(str, args)], check=True, stdout=subprocess.DEVNULL)
 
 
-def commands(sizes):
-    cub, ours = data() / "scores/cub_fclswgan_test.npz", partial(process, "-m", "pc_plugins")
+def command(*args):
+    return python("-m", "pc_plugins", *args)
+
+
+def commands(data_sets):
+    """Whole commands against importing torch, and against a script that searches by grid."""
+    cub = data() / CUB
+    works = {"`--help`": command("--help"), "`compare`, CUB": command("compare", cub)}
     with tempfile.TemporaryDirectory() as folder:
         for name in "AWA2", "SUN":
-            pc_plugins.save_scores(sizes[name], Path(folder, f"{name}.npz"))
-        works = {"`--help`": ours("--help"), "`compare`, CUB": ours("compare", cub)}
-        works |= {f"`compare`, {path.stem}": ours("compare", path) for path in sorted(Path(folder).iterdir())}
-        importing, *times = seconds(process("-c", "import torch"), *works.values())
+            path = Path(folder, f"{name}.npz")
+            pc_plugins.save_scores(data_sets[name], path)
+            works[f"`compare`, {name}"] = command("compare", path)
+        importing, *times = seconds(python("-c", "import torch"), *works.values())
     for name, taken in zip(works, times, strict=True):
         row(
             f"{name}, against `import torch`",
@@ -118,16 +135,26 @@ def commands(sizes):
             f"{taken / importing:.2f} of it",
             "",
         )
-    theirs, two = seconds(process(__file__, cub), ours("compare", cub, "--methods", "cs,pc"), repeats=1)
-    row("`compare --methods cs,pc`, CUB", f"{theirs:.1f} s", f"{two:.1f} s", f"{theirs / two:.1f}x", "")
+    theirs, ours = seconds(python(__file__, cub), command("compare", cub, "--methods", "cs,pc"), repeats=1)
+    row("`compare --methods cs,pc`, CUB", f"{theirs:.1f} s", f"{ours:.1f} s", f"{theirs / ours:.1f}x", "")
 
 
-if __name__ == "__main__" and len(sys.argv) > 1:
-    grid_crossfit(sys.argv[1])
-elif __name__ == "__main__":
-    sizes = {"CUB": pc_plugins.load_scores(data() / "scores/cub_fclswgan_test.npz")}
-    sizes |= {"AWA2": World(50, 10, 1.5).scores(13_795), "SUN": World(717, 72).scores(4_020)}
-    for measure in tuning, sinkhorn:
-        for name, scores in sizes.items():
-            measure(name, scores)
-    commands(sizes)
+def main():
+    data_sets = {
+        "CUB": pc_plugins.load_scores(data() / CUB),
+        "AWA2": World(50, unseen=10, noise=1.5).scores(13_795),
+        "SUN": World(717, unseen=72).scores(4_020),
+    }
+    for name, scores in data_sets.items():
+        tuning(name, scores, "cs", alphas=[0], grid_repeats=3)
+        tuning(name, scores, "pc", alphas=ALPHAS, grid_repeats=1, target="frequency")
+    for name, scores in data_sets.items():
+        sinkhorn(name, scores)
+    commands(data_sets)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 1:
+        grid_crossfit(sys.argv[1])
+    else:
+        main()
