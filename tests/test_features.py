@@ -9,7 +9,7 @@ from PIL import Image
 import pc_plugins
 from pc_plugins.files.xlsa import read_xlsa
 from pc_plugins.images import backbone
-from pc_plugins.images.collection import Collection, open_picture
+from pc_plugins.images.collection import Collection, open_image
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def test_the_folder_has_no_leak_and_trains(cli, command, pictures):
     for stray in "Thumbs.db", "._0.png", "notes.txt":
         (pictures.images / "red" / stray).write_bytes(b"\0")
     (pictures.images / "red/0.png").rename(pictures.images / "red/0.PNG")
-    assert "48 pictures (24 trainval, 8 test_seen, 16 test_unseen)" in cli(*command).out
+    assert "48 images (24 trainval, 8 test_seen, 16 test_unseen)" in cli(*command).out
     folder, splits = read_xlsa("out"), scipy.io.loadmat("out/att_splits.mat")
     assert sorted([*folder.train.tolist(), *folder.test.tolist()]) == list(range(48))
     assert [name for name, seen in zip(folder.class_names, folder.seen, strict=True) if not seen] == [
@@ -44,18 +44,18 @@ def test_the_split_is_seeded_and_keeps_copies_together(pictures):
     collection = Collection.read(*pictures[:3])
     first, again, other = (collection.split(seed) for seed in (0, 0, 1))
     assert first["test_seen_loc"].tolist() == again["test_seen_loc"].tolist() != other["test_seen_loc"].tolist()
-    train, test = ({collection.contents[row] for row in first[key]} for key in ("trainval_loc", "test_seen_loc"))
+    train, test = ({collection.hashes[sample] for sample in first[key]} for key in ("trainval_loc", "test_seen_loc"))
     assert not train & test
 
 
-def test_grey_transparent_deep_and_rotated_pictures(tmp_path):
+def test_grey_transparent_deep_and_rotated_images(tmp_path):
     grey = Image.fromarray(np.arange(24, dtype="u1").reshape(4, 6) * 10)
     (exif := Image.Exif())[0x0112] = 6
     grey.rotate(90, expand=True).save(tmp_path / "rotated.png", exif=exif)
     Image.fromarray(np.asarray(grey).astype("u2") * 257).save(tmp_path / "deep.png")
     for mode in "L", "P", "RGBA", "LA":
         grey.convert(mode).save(tmp_path / f"{mode}.png")
-    assert all(open_picture(path).tobytes() == grey.convert("RGB").tobytes() for path in tmp_path.iterdir())
+    assert all(open_image(path).tobytes() == grey.convert("RGB").tobytes() for path in tmp_path.iterdir())
 
 
 def test_problems_are_named_before_the_backbone_is_loaded(refused, command, pictures, monkeypatch):
@@ -75,11 +75,11 @@ def test_an_interrupted_run_resumes(cli, refused, command, monkeypatch, tmp_path
         opened.append(path)
         if len(opened) == 40:
             raise KeyboardInterrupt
-        return open_picture(path)
+        return open_image(path)
 
     cli(*command[:-1], "unbroken", "--device", "cpu")
     monkeypatch.setattr(backbone, "CHUNK", 16)
-    monkeypatch.setattr(backbone, "open_picture", counting)
+    monkeypatch.setattr(backbone, "open_image", counting)
     monkeypatch.setattr("os.cpu_count", lambda: 1)
     assert cli(*command, "--device", "cpu").status != 0
     assert not (tmp_path / "out/res101.mat").exists()

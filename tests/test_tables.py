@@ -23,7 +23,7 @@ def file(tmp_path):
 
 def attributes(path):
     listed, _, values = read_class_table(path)
-    return values[rows_for(NAMES, listed, path, "pictures")].tolist()
+    return values[rows_for(NAMES, listed, path, "images")].tolist()
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_a_table_in_any_ordinary_form(file, text):
         (TABLE.replace("2.25", '"1,250"'), "decimal points too"),
         ('class,a\ngrizzly_bear,"1,250"\nfox,3\nOtter,4', "decimal comma or a thousands separator"),
         (TABLE + "fox,1,2,3\n", "more than one row is named fox"),
-        (TABLE.replace("fox", "wolf"), "no row for fox, and has rows for wolf, which have no pictures"),
+        (TABLE.replace("fox", "wolf"), "no row for fox, and has rows for wolf, which have no images"),
         ("\n\n", "empty"),
     ],
 )

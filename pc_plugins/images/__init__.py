@@ -1,1 +1,1 @@
-"""From folders of pictures to the files that GZSL code reads."""
+"""From folders of images to the files that GZSL code reads."""

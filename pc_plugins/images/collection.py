@@ -1,8 +1,9 @@
-"""A user's pictures, attributes and unseen classes, checked against each other and split."""
+"""A user's images, attributes and unseen classes, checked against each other and split."""
 
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -16,41 +17,40 @@ from pc_plugins.files.task import held_out, playing_unseen
 from pc_plugins.machine import progress
 
 SUFFIXES = {
-    f".{x}"
-    for x in ("jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "tif", "tiff", "webp", "ppm", "pgm", "avif", "heic")
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".ppm",
+    ".pgm",
+    ".avif",
+    ".heic",
 }
 
 
-def open_picture(path: Path) -> Image.Image:
+def open_image(path: Path) -> Image.Image:
     """Upright and in RGB, with white behind what is transparent."""
     with Image.open(path) as file:
-        picture = ImageOps.exif_transpose(file)
-    if picture.mode.startswith("I"):  # 16 bits of grey, which convert() would clip to white
-        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-    if picture.has_transparency_data:
-        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-    return picture.convert("RGB")
-
-
-def _content(path: Path) -> str | None:
-    """A hash, or None for a picture that does not decode."""
-    try:
-        with Image.open(path) as picture:
-            picture.draft(None, (32, 32))
-            picture.load()
-        return sha256(path)
-    except Exception:  # each of Pillow's decoders fails in its own way
-        return None
-
-
-def _visible(path: Path) -> bool:
-    return not path.name.startswith((".", "__MACOSX"))
+        image = ImageOps.exif_transpose(file)
+    if image.mode.startswith("I"):  # 16 bits of grey, which convert() would clip to white
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
 
 
 @dataclass(frozen=True)
 class Collection:
+    """Images with their labels and the hashes of their files, and what is known about their classes."""
+
     files: list[Path]
-    contents: list[str]
+    hashes: list[str]
     labels: np.ndarray
     class_names: list[str]
     attribute_names: list[str]
@@ -59,60 +59,109 @@ class Collection:
 
     @classmethod
     def read(cls, images: PathLike, attributes: PathLike, unseen: PathLike) -> "Collection":
-        if not (root := Path(images)).is_dir():
-            raise InputError(f"{root}: no such folder")
+        """Read a folder of class folders, a table of attributes and a list of unseen classes."""
+        if not Path(images).is_dir():
+            raise InputError(f"{Path(images)}: no such folder")
         listed, attribute_names, values = read_class_table(attributes)
-        folders = sorted(filter(_visible, filter(Path.is_dir, root.iterdir())))
-        if (
-            not any(at is not None for at in positions((f.name for f in folders), listed))
-            and (root / "images").is_dir()
-        ):
-            return cls.read(root / "images", attributes, unseen)
-        found = {
-            folder.name: sorted(
-                p.absolute()
-                for p in folder.rglob("*")
-                if p.suffix.lower() in SUFFIXES and all(map(_visible, (p, p.parent)))
-            )
-            for folder in folders
-        }
-        if not (names := [name for name, pictures in found.items() if pictures]):
-            raise InputError(f"{root} has no folders with pictures in them: it needs one for each class")
-        values = values[rows_for(names, listed, attributes, "pictures")]
-        if blank := [name for name, row in zip(names, values, strict=True) if not row.any()]:
+        files_of = _images_by_class(_find_root(Path(images), listed))
+        names = list(files_of)
+
+        values = values[rows_for(names, listed, attributes, "images")]
+        blank = [name for name, row in zip(names, values, strict=True) if not row.any()]
+        if blank:
             raise InputError(f"{attributes}: every attribute of {some(blank)} is 0")
-        left_out = read_class_list(unseen, names)
-        if len(left_out) == len(names):
+
+        unseen_ids = read_class_list(unseen, names)
+        seen_names = [name for i, name in enumerate(names) if i not in unseen_ids]
+        if not seen_names:
             raise InputError(f"{unseen} lists every class, so none is left for training")
-        if few := [name for i, name in enumerate(names) if len(found[name]) < 2 and i not in left_out]:
+        few = [name for name in seen_names if len(files_of[name]) < 2]
+        if few:
             raise InputError(
-                f"a seen class needs a picture for training and one for testing, but {some(few)} has only one"
+                f"a seen class needs an image for training and one for testing, but {some(few)} has only one"
             )
-        files = [path for name in names for path in found[name]]
-        with ThreadPoolExecutor() as threads:
-            contents = list(progress(threads.map(_content, files), len(files), "checking pictures"))
-        if broken := [path for path, content in zip(files, contents, strict=True) if content is None]:
-            raise InputError(f"{len(broken)} pictures cannot be read: {some(broken, 20)}")
-        labels = np.repeat(np.arange(len(names)), [len(found[name]) for name in names])
-        return cls(files, list(map(str, contents)), labels, names, attribute_names, values, left_out)
+
+        files = list(chain.from_iterable(files_of.values()))
+        counts = [len(files_of[name]) for name in names]
+        labels = np.repeat(np.arange(len(names)), counts)
+        return cls(files, _checked_hashes(files), labels, names, attribute_names, values, unseen_ids)
 
     def digest(self) -> str:
-        return hashlib.sha256("".join(self.contents).encode()).hexdigest()
+        """One hash of all the images, in their order."""
+        return hashlib.sha256("".join(self.hashes).encode()).hexdigest()
 
     def split(self, seed: int) -> dict[str, np.ndarray]:
-        """xlsa17's row lists, 0-based. Copies of one file stay on the same side."""
+        """The lists of samples that xlsa17 has, 0-based."""
         generator = torch.Generator().manual_seed(seed)
-        keys = [f"{label:06} {content}" for label, content in zip(self.labels, self.contents, strict=True)]
-        _, first, original = np.unique(keys, return_index=True, return_inverse=True)
-        unseen = np.isin(self.labels, self.unseen)
-        test = held_out(torch.from_numpy(self.labels[first]), generator).numpy()[original]
-        seen = ~np.isin(np.arange(len(self.class_names)), self.unseen)
-        val, train = np.isin(self.labels, playing_unseen(torch.from_numpy(seen), generator).numpy()), ~unseen & ~test
-        masks = {
-            "trainval": train,
-            "train": train & ~val,
-            "val": train & val,
-            "test_seen": ~unseen & test,
-            "test_unseen": unseen,
+        is_held_out = self._held_out(generator)
+        seen_classes = ~np.isin(np.arange(len(self.class_names)), self.unseen)
+        val_classes = playing_unseen(torch.from_numpy(seen_classes), generator).numpy()
+        is_seen = seen_classes[self.labels]
+        is_val = np.isin(self.labels, val_classes)
+        is_trainval = is_seen & ~is_held_out
+        return {
+            "trainval_loc": np.flatnonzero(is_trainval),
+            "train_loc": np.flatnonzero(is_trainval & ~is_val),
+            "val_loc": np.flatnonzero(is_trainval & is_val),
+            "test_seen_loc": np.flatnonzero(is_seen & is_held_out),
+            "test_unseen_loc": np.flatnonzero(~is_seen),
         }
-        return {f"{name}_loc": np.flatnonzero(mask) for name, mask in masks.items()}
+
+    def _held_out(self, generator: torch.Generator) -> np.ndarray:
+        """Mark a share of each class's images. Copies of one file stay on the same side."""
+        keys = [f"{label:06} {file_hash}" for label, file_hash in zip(self.labels, self.hashes, strict=True)]
+        _, originals, original_of = np.unique(keys, return_index=True, return_inverse=True)
+        held_out_originals = held_out(torch.from_numpy(self.labels[originals]), generator).numpy()
+        return held_out_originals[original_of]
+
+
+def _is_visible(path: Path) -> bool:
+    return not path.name.startswith((".", "__MACOSX"))
+
+
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and _is_visible(path) and _is_visible(path.parent)
+
+
+def _subfolders(root: Path) -> list[Path]:
+    return sorted(path for path in root.iterdir() if path.is_dir() and _is_visible(path))
+
+
+def _find_root(folder: Path, class_names: list[str]) -> Path:
+    """The folder that holds the class folders: this one or, if it has none of them, its subfolder `images`."""
+    found = positions([path.name for path in _subfolders(folder)], class_names)
+    if all(position is None for position in found) and (folder / "images").is_dir():
+        return _find_root(folder / "images", class_names)
+    return folder
+
+
+def _images_by_class(root: Path) -> dict[str, list[Path]]:
+    """The image files under each subfolder that has any."""
+    files_of = {}
+    for folder in _subfolders(root):
+        files = sorted(path.absolute() for path in folder.rglob("*") if _is_image(path))
+        if files:
+            files_of[folder.name] = files
+    if not files_of:
+        raise InputError(f"{root} has no folders with images in them: it needs one for each class")
+    return files_of
+
+
+def _checked_hashes(files: list[Path]) -> list[str]:
+    """The hash of each file, provided that all of them decode."""
+    with ThreadPoolExecutor() as threads:
+        hashes = list(progress(threads.map(_hash_if_readable, files), len(files), "checking images"))
+    broken = [path for path, file_hash in zip(files, hashes, strict=True) if file_hash is None]
+    if broken:
+        raise InputError(f"{len(broken)} images cannot be read: {some(broken, 20)}")
+    return [file_hash for file_hash in hashes if file_hash is not None]
+
+
+def _hash_if_readable(path: Path) -> str | None:
+    try:
+        with Image.open(path) as image:
+            image.draft(None, (32, 32))
+            image.load()
+        return sha256(path)
+    except Exception:  # each of Pillow's decoders fails in its own way
+        return None

@@ -1,4 +1,4 @@
-"""`features`: pictures, attributes and a list of unseen classes become an xlsa17 folder."""
+"""`features`: images, attributes and a list of unseen classes become an xlsa17 folder."""
 
 import hashlib
 import shutil
@@ -34,67 +34,143 @@ def features(
     device: str | None = None,
     overwrite: bool = False,
 ) -> str:
-    """Write the folder, and return a summary. After an interruption, the same call goes on where it stopped."""
-    out, device = Path(out), pick_device(device)
+    """Extract features from folders of images, split them, and write an xlsa17 folder.
+
+    After an interruption, the same call goes on where it stopped.
+
+    Args:
+        images: A folder with one folder of images per class.
+        attributes: A table with one row per class: its name, then its attributes.
+        unseen: A file that lists the classes to leave out of training.
+        out: The folder in which to write `res101.mat` and `att_splits.mat`.
+        backbone: The name of a pretrained timm model.
+        word_vectors: A GloVe text file, or an .npy matrix with one row per attribute. The attributes' vectors are
+            written as `attribute_w2v.npy`.
+        maps: Whether to write TransZero's HDF5 file of feature maps too. It needs word vectors of length 300.
+        float32: Whether to avoid half precision, even where it is faster.
+        batch_size: How many images go through the backbone at a time.
+        seed: Seeds the choice of the seen classes' test images, and of the validation classes.
+        device: `cpu`, `cuda` or `cuda:N`. The default is a GPU if there is one.
+        overwrite: Whether to replace the files of an earlier call.
+
+    Returns:
+        A sentence that says what was written.
+
+    Raises:
+        InputError: If the inputs do not name the same classes, an image cannot be read, the backbone cannot be
+            loaded, or the files exist and `overwrite` is false.
+
+    Example:
+        >>> summary = features("animals/images", "animals/attributes.csv", "animals/unseen.txt", "data/animals")
+        >>> report = train("data/animals", "model")
+    """
+    out = Path(out)
+    device = pick_device(device)
+    features_file = out / "res101.mat"
+    splits_file = out / "att_splits.mat"
+    vectors_file = out / VECTORS
     maps_file = out / f"feature_map_ResNet_101_{out.resolve().name}.hdf5"
-    check_free([out / "res101.mat", out / "att_splits.mat", out / VECTORS, maps_file], overwrite)
+    check_free([features_file, splits_file, vectors_file, maps_file], overwrite)
     if maps and not word_vectors:
         raise InputError("--maps needs --word-vectors, which TransZero reads from the same file")
     collection = Collection.read(images, attributes, unseen)
-    vectors = read_vectors(word_vectors, collection.attribute_names) if word_vectors else None
-    if maps and vectors is not None and vectors.shape[1] != 300:
-        raise InputError(
-            f"TransZero needs word vectors of length 300, and those in {word_vectors} have {vectors.shape[1]}"
-        )
+    vectors = _attribute_vectors(word_vectors, collection, maps) if word_vectors else None
 
-    from pc_plugins.images.backbone import (
-        MAP_SHAPE,
-        Backbone,
-    )  # timm is slow to import, so bad input is refused first
+    from pc_plugins.images.backbone import Backbone  # timm is slow to import, so bad input is refused first
 
-    network, rows = Backbone(backbone, device, float32), collection.split(seed)
+    network = Backbone(backbone, device, float32)
+    splits = collection.split(seed)
     if len(collection.files) * network.model.num_features > MAT_VALUES:
-        raise InputError(f"{len(collection.files):,} pictures are past the limit of {MAT_VALUES:,} feature values")
+        raise InputError(f"{len(collection.files):,} images are past the limit of {MAT_VALUES:,} feature values")
     if maps:
         network.check_maps()
-    work = out / ".unfinished" / hashlib.sha256(f"{backbone} {float32} {collection.digest()}".encode()).hexdigest()[:16]
-    pooled = np.concatenate([np.load(chunk) for chunk in network.extract(collection.files, work, batch_size)])
+
+    fingerprint = hashlib.sha256(f"{backbone} {float32} {collection.digest()}".encode()).hexdigest()
+    work = out / ".unfinished" / fingerprint[:16]
+    feature_chunks = network.extract(collection.files, work, batch_size)
+    pooled = np.concatenate([np.load(chunk) for chunk in feature_chunks])
     map_chunks = network.extract(collection.files, work, batch_size, maps=True) if maps else []
 
-    original = collection.attributes
-    described = {"att": original / np.linalg.norm(original, axis=1, keepdims=True), "original_att": original}
     with ExitStack() as renames:  # all files are complete before the first takes its place
 
-        def place(path: Path) -> Path:
+        def temporary(path: Path) -> Path:
             return renames.enter_context(writing(path, overwrite))
 
-        main = {"features": pooled.T, "labels": collection.labels + 1, "image_files": _cells(collection.files)}
-        scipy.io.savemat(place(out / "res101.mat"), main, oned_as="column")
-        splits = {key: value.T for key, value in described.items()} | {key: value + 1 for key, value in rows.items()}
-        scipy.io.savemat(
-            place(out / "att_splits.mat"),
-            splits | {"allclasses_names": _cells(collection.class_names)},
-            oned_as="column",
-        )
+        _write_features(temporary(features_file), collection, pooled)
+        _write_splits(temporary(splits_file), collection, splits)
         if vectors is not None:
-            np.save(place(out / VECTORS), vectors)
-        if maps:
-            with h5py.File(place(maps_file), "w") as file:
-                file.update(
-                    described
-                    | rows
-                    | {"labels": collection.labels, "w2v_att": vectors, "class_names": collection.class_names}
-                )
-                stored, start = file.create_dataset("feature_map", (len(pooled), *MAP_SHAPE), "float32"), 0
-                for chunk in map(np.load, map_chunks):
-                    stored[start : (start := start + len(chunk))] = chunk
-    for stale in [maps_file] * (not maps) + [out / VECTORS] * (vectors is None):  # they would hold an earlier split
-        stale.unlink(missing_ok=True)
+            np.save(temporary(vectors_file), vectors)
+            if maps:
+                _write_maps(temporary(maps_file), collection, splits, vectors, map_chunks)
+
+    # Files that only an earlier call wrote would hold an earlier split.
+    if not maps:
+        maps_file.unlink(missing_ok=True)
+    if vectors is None:
+        vectors_file.unlink(missing_ok=True)
     shutil.rmtree(work.parent)
-    sizes = ", ".join(f"{len(rows[f'{name}_loc']):,} {name}" for name in ("trainval", "test_seen", "test_unseen"))
-    classes = f"{len(original)} classes ({len(collection.unseen)} unseen) with {original.shape[1]} attributes"
-    return f"Wrote {out}: {len(pooled):,} pictures ({sizes}) as {pooled.shape[1]:,} features, and {classes}."
+    return f"Wrote {out}: {_summary(collection, splits, pooled.shape[1])}."
+
+
+def _attribute_vectors(path: PathLike, collection: Collection, maps: bool) -> np.ndarray:
+    vectors = read_vectors(path, collection.attribute_names)
+    if maps and vectors.shape[1] != 300:
+        raise InputError(f"TransZero needs word vectors of length 300, and those in {path} have {vectors.shape[1]}")
+    return vectors
+
+
+def _unit_rows(matrix: np.ndarray) -> np.ndarray:
+    return matrix / np.linalg.norm(matrix, axis=1, keepdims=True)
 
 
 def _cells(texts: list[Path] | list[str]) -> np.ndarray:
+    """A column that SciPy writes as a MATLAB cell array."""
     return np.array([str(text) for text in texts], dtype=object)[:, None]
+
+
+def _write_features(path: Path, collection: Collection, pooled: np.ndarray) -> None:
+    arrays = {"features": pooled.T, "labels": collection.labels + 1, "image_files": _cells(collection.files)}
+    scipy.io.savemat(path, arrays, oned_as="column")
+
+
+def _write_splits(path: Path, collection: Collection, splits: dict[str, np.ndarray]) -> None:
+    one_based = {name: samples + 1 for name, samples in splits.items()}
+    arrays = {
+        "att": _unit_rows(collection.attributes).T,
+        "original_att": collection.attributes.T,
+        **one_based,
+        "allclasses_names": _cells(collection.class_names),
+    }
+    scipy.io.savemat(path, arrays, oned_as="column")
+
+
+def _write_maps(
+    path: Path, collection: Collection, splits: dict[str, np.ndarray], vectors: np.ndarray, chunks: list[Path]
+) -> None:
+    """Write TransZero's file, which counts from 0. The maps are copied into it one chunk at a time."""
+    from pc_plugins.images.backbone import MAP_SHAPE
+
+    with h5py.File(path, "w") as file:
+        file["att"] = _unit_rows(collection.attributes)
+        file["original_att"] = collection.attributes
+        file.update(splits)
+        file["labels"] = collection.labels
+        file["w2v_att"] = vectors
+        file["class_names"] = collection.class_names
+        stored = file.create_dataset("feature_map", (len(collection.files), *MAP_SHAPE), "float32")
+        start = 0
+        for chunk in map(np.load, chunks):
+            stored[start : start + len(chunk)] = chunk
+            start += len(chunk)
+
+
+def _summary(collection: Collection, splits: dict[str, np.ndarray], width: int) -> str:
+    sizes = []
+    for name in "trainval", "test_seen", "test_unseen":
+        samples = splits[f"{name}_loc"]
+        sizes.append(f"{len(samples):,} {name}")
+    classes, attributes = collection.attributes.shape
+    return (
+        f"{len(collection.files):,} images ({', '.join(sizes)}) as {width:,} features, "
+        f"and {classes} classes ({len(collection.unseen)} unseen) with {attributes} attributes"
+    )
