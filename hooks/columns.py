@@ -11,8 +11,8 @@ from pc_plugins.errors import InputError, PatchError
 from pc_plugins.hooks.adapter import Adapter
 from pc_plugins.hooks.calls import Calls, NotCalled
 from pc_plugins.methods.zla import ZLA
+from pc_plugins.scores.classes import check_columns, seen_mask
 from pc_plugins.scores.kinds import from_logits, to_logits, widen
-from pc_plugins.scores.scores import check_columns, seen_mask
 
 PARTIAL = "Calls that score only some classes, as in a ZSL pass or an episode, must be left out with `when` or `skip`"
 
@@ -90,7 +90,7 @@ class Columns:
     @cached_property
     def _offset(self) -> Tensor:
         assert self.zla
-        counts = self.zla.train_counts
+        counts: Any = self.zla.train_counts
         if counts is None and self.adapter.counts is not None:
             counts = torch.as_tensor(self.at._read("counts", self.adapter.counts)).to(self.device)
             counts = self.to_classes(torch.nn.functional.pad(counts, (0, max(0, self.width - len(counts)))))

@@ -18,7 +18,7 @@ from pc_plugins.hooks.tap import Tap
 from pc_plugins.hooks.wrap import Wrapper
 from pc_plugins.methods.correction import Correction
 from pc_plugins.methods.zla import ZLA
-from pc_plugins.scores.scores import seen_mask
+from pc_plugins.scores.classes import seen_mask
 
 PLAIN = Adapter("module", head="")
 """For a module that returns logits in class order."""

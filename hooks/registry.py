@@ -17,10 +17,10 @@ import pluggy
 from pc_plugins.errors import InputError, PluginError, some
 from pc_plugins.hooks import specs
 from pc_plugins.hooks.adapter import Adapter
-from pc_plugins.methods.correction import Method
+from pc_plugins.methods.method import Method
 
 BUILT_IN = ("plugins.builtin", "adapters.ce_gzsl", "adapters.tf_vaegan", "adapters.transzero", "adapters.psvma")
-KINDS = ("adapter", "method", "format")
+KINDS = ("adapter", "method", "metric", "format")
 T = TypeVar("T")
 
 
@@ -119,7 +119,13 @@ def adapters() -> dict[str, Adapter]:
 
 
 def methods() -> dict[str, Method]:
-    return {entry.name: entry.value for entry in entries() if entry.kind == "method"}
+    return {
+        e.name: e.value if isinstance(e.value, Method) else Method(e.value) for e in entries() if e.kind == "method"
+    }
+
+
+def metrics() -> dict[str, Any]:
+    return {entry.name: entry.value for entry in entries() if entry.kind == "metric"}
 
 
 def formats() -> dict[str, specs.Format]:

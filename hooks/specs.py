@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import pluggy
 
 from pc_plugins.hooks.adapter import Adapter
-from pc_plugins.methods.correction import Method
+from pc_plugins.methods.method import Method
+from pc_plugins.scores.scores import Metric
 
 if TYPE_CHECKING:
     from pc_plugins.reports.report import Report
@@ -26,6 +27,12 @@ def pc_adapters() -> Iterable[Adapter]:
 @hookspec
 def pc_methods() -> Mapping[str, Method]:
     """Offer corrections by name. A method takes `Scores` and keyword settings, and returns a `Correction`."""
+    raise NotImplementedError
+
+
+@hookspec
+def pc_metrics() -> Mapping[str, Metric]:
+    """Offer metrics by name. Each becomes a column of the report."""
     raise NotImplementedError
 
 

@@ -174,7 +174,7 @@ class Tap:
         logits, later = columns.plain(shipped), columns.bias("later_bias") if in_pass else None
         given = shipped
         if self.correction:
-            given = columns.own(self._moved.apply(logits), shipped.dtype)
+            given = columns.own(self._moved(logits), shipped.dtype)
             given = given if later is None else (given - later).to(given.dtype)
             self._put("head", self.adapter.scores, given)
         logits = logits.detach().reshape(-1, columns.width)

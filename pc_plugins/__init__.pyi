@@ -2,8 +2,6 @@
 
 from .comparison import compare as compare
 from .comparison import fit as fit
-from .comparison import render as render
-from .comparison import save_report as save_report
 from .errors import Error as Error
 from .errors import InputError as InputError
 from .errors import PatchError as PatchError
@@ -29,8 +27,11 @@ from .hooks.specs import hookimpl as hookimpl
 from .hooks.tap import Tap as Tap
 from .images.features import features as features
 from .methods.correction import Correction as Correction
+from .methods.method import Method as Method
 from .methods.zla import ZLA as ZLA
 from .methods.zla import ZLALoss as ZLALoss
+from .rendering import render as render
+from .rendering import save_report as save_report
 from .reports.figures import save_figures as save_figures
 from .reports.gate import Rule as Rule
 from .reports.gate import against_baseline as against_baseline

@@ -1,25 +1,69 @@
 """The errors that users see. The command line prints their message and exits with status 2."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class Error(Exception):
-    """Base of every error that pc-plugins raises on purpose."""
+    """The base of every error that pc-plugins raises on purpose. Its message names the cause.
+
+    Example:
+        >>> try:
+        ...     report = compare("scores.npz")
+        ... except Error as error:
+        ...     print(error)
+    """
 
 
 class InputError(Error, ValueError):
-    """A file, an array or an option cannot be used."""
+    """A file, an array or an option cannot be used.
+
+    Example:
+        >>> raise InputError("--set data=DIR must name a folder")
+    """
 
 
 class PatchError(Error, RuntimeError):
-    """A model or script does not behave as its adapter declares."""
+    """A model or script does not behave as its patch or its adapter declares.
+
+    Example:
+        >>> with pytest.raises(PatchError), patch(model, correction):
+        ...     model.encode_image(images)  # never reaches the patched forward()
+    """
 
 
 class PluginError(Error, RuntimeError):
-    """A plugin cannot be loaded."""
+    """A plugin cannot be loaded, fails, or returns what its hook does not allow.
+
+    Example:
+        >>> with pytest.raises(PluginError):
+        ...     register("absent.py")
+    """
 
 
 def some(items: Iterable[object], limit: int = 8) -> str:
     """List items in a message without flooding it."""
     names = [str(item) for item in items]
-    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
+    listed = ", ".join(names[:limit])
+    return listed if len(names) <= limit else f"{listed} and {len(names) - limit} more"
+
+
+def lookup(what: str, known: Mapping[str, T], name: str) -> T:
+    """`known[name]`, or a message that lists the choices."""
+    if name not in known:
+        raise InputError(f"there is no {what} {name!r}: choose from {some(known, 20)}")
+    return known[name]
+
+
+@contextmanager
+def blaming(culprit: str) -> Iterator[None]:
+    """Name the plugin in whatever goes wrong in its code."""
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:
+        raise PluginError(f"{culprit} failed: {type(error).__name__}: {error}") from error

@@ -1,60 +1,75 @@
 """The folder that `run` and `train` leave."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from pc_plugins.comparison import fit, method_names, save_report
+from pc_plugins.comparison import fit_method
 from pc_plugins.files.disk import PathLike, check_free, writing
 from pc_plugins.files.tensors import save_correction
+from pc_plugins.methods.method import Method
+from pc_plugins.rendering import save_report
 from pc_plugins.reports.report import Report
 from pc_plugins.scores.scores import Scores
-from pc_plugins.scores.shard import world
+from pc_plugins.scores.shard import is_first_rank
 
 FILES = (
     "report.json",
     "scores.npz",
     "scores.rank*.npz",
     "val_scores.npz",
-    "zlap/**/*",
+    "weights.safetensors",
+    "features.safetensors",
+    "classifier.safetensors",
     "corrections/*.safetensors",
-    "psvma/*",
+    "zlap/**/*",
 )
-TENSORS = ("weights", "features", "classifier")
 
 
-def reserve(out: PathLike | None, overwrite: bool) -> Path:
-    """Check, before any long work, that nothing in the folder would be lost."""
-    if out is None:
-        with writing(Path("pc-plugins-runs", ".gitignore"), overwrite=True) as ignore:  # a checkout stays clean
-            ignore.write_text("*\n")
-        out = Path("pc-plugins-runs", time.strftime("%Y%m%d-%H%M%S"))
-    check_free([Path(out, "report.json"), *earlier(Path(out))], overwrite)
-    return Path(out).resolve()
+class ResultsFolder:
+    """Checks, before any long work, that nothing in the folder would be lost.
+
+    `outputs` are patterns for what a script writes there, beside our own files.
+    """
+
+    def __init__(self, out: PathLike | None, overwrite: bool, outputs: Sequence[str] = ()) -> None:
+        given = _default_folder() if out is None else Path(out)
+        earlier = [file for pattern in (*FILES, *outputs) for file in given.glob(pattern) if file.is_file()]
+        check_free([given / "report.json", *earlier], overwrite)
+        self.path = given.resolve()
+        self._earlier = {file.absolute(): _stamp(file) for file in earlier}
+
+    def discard_earlier(self) -> None:
+        """Under --force, once there are new scores, what an earlier run left must not pass for this one's."""
+        for file, stamp in self._earlier.items():
+            if file.exists() and _stamp(file) == stamp:
+                file.unlink()
+        self._earlier.clear()
+
+    def finish(self, scores: Scores, report: Report, methods: Mapping[str, Method]) -> None:
+        """Write the report, and each method's correction fitted on all the samples."""
+        self.save_report(report)
+        for name, method in methods.items():
+            correction = fit_method(name, method, scores)
+            if not correction.is_affine:
+                report.notes.append(f"The correction of {name} was not kept: a file cannot hold its own map.")
+                self.save_report(report)
+            elif name != "none" and is_first_rank():
+                save_correction(correction, self.path / "corrections" / f"{name}.safetensors", overwrite=True)
+
+    def save_report(self, report: Report) -> None:
+        """On the first rank."""
+        if is_first_rank():
+            save_report(report, self.path / "report.json", overwrite=True)
 
 
-def earlier(out: Path) -> list[Path]:
-    patterns = [*FILES, *(f"{what}.safetensors" for what in TENSORS)]
-    return [path for pattern in patterns for path in out.glob(pattern) if path.is_file()]
+def _default_folder() -> Path:
+    with writing(Path("pc-plugins-runs", ".gitignore"), overwrite=True) as ignore:  # a checkout stays clean
+        ignore.write_text("*\n")
+    return Path("pc-plugins-runs", time.strftime("%Y%m%d-%H%M%S"))
 
 
-def stamps(out: Path) -> dict[Path, tuple[int, int]]:
-    """The result files in a folder, each with what changes when it is written again."""
-    return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in earlier(out)}
-
-
-def discard_earlier(out: Path, at_start: dict[Path, tuple[int, int]]) -> None:
-    """Under --force, once there are new scores, what an earlier run left must not pass for this one's."""
-    for path, stamp in stamps(out).items():
-        if at_start.get(path) == stamp:
-            path.unlink(missing_ok=True)
-
-
-def finish(out: Path, scores: Scores, report: Report, methods: str | Sequence[str] | None) -> None:
-    """Write the report, and each method's correction fitted on all the rows."""
-    if not world()[0]:
-        save_report(report, out / "report.json", overwrite=True)
-    for name in method_names(methods):
-        correction = fit(name, scores)
-        if name != "none" and not world()[0]:
-            save_correction(correction, out / "corrections" / f"{name}.safetensors", overwrite=True)
+def _stamp(file: Path) -> tuple[int, int]:
+    """What changes when a file is written again."""
+    status = file.stat()
+    return status.st_ino, status.st_mtime_ns

@@ -4,7 +4,7 @@ import sys
 
 from helpers import ROOT
 
-LAYERS = """errors machine scores methods evaluation files reports hooks adapters plugins comparison results
+LAYERS = """errors machine scores methods evaluation files reports hooks adapters plugins rendering comparison results
 training demo images testing runner cli"""
 
 

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from pc_plugins import Scores, compare, fit
+from pc_plugins.evaluation.metrics import standard_metrics
 from pc_plugins.scores.accuracy import Accuracy
 
 
@@ -35,7 +36,7 @@ def test_the_sweep_equals_brute_force_with_ties(scores):
 
 @given(tied_scores())
 def test_metrics_equal_their_definitions(scores):
-    found = Accuracy(scores.labels, scores.seen).metrics(scores.shortlist.winners())
+    found = standard_metrics(Accuracy(scores.labels, scores.seen), scores.shortlist.winners())
     u, s, h = ush(scores.logits, scores)
     share, curve = scores.seen[scores.labels].double().mean().item(), np.array(every_offset(scores))
     expected = {"U": u, "S": s, "H": h, "A": share * s + (1 - share) * u, "UU": curve[-1, 0], "SS": curve[0, 1]}

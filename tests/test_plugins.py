@@ -129,4 +129,4 @@ def test_a_script_without_a_model_class_whose_logger_closes_the_console(cli):
         "sys.stdout.close()\n"
     )
     Path("draft.py").write_text(cli("find", "bare.py").out.replace("accuracy=", "# "))
-    assert "40 rows, 2 seen and 2 unseen" in cli("run", "--plugin", "draft.py", "bare.py").out
+    assert "40 samples, 2 seen and 2 unseen" in cli("run", "--plugin", "draft.py", "bare.py").out

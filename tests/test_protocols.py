@@ -60,7 +60,7 @@ def test_with_rotated_columns_every_method_stays_at_chance():
         ({"protocol": "holdout"}, "needs validation"),
         ({"protocol": "oracle", "val": simulated(seed=1)}, "takes no validation"),
         ({"protocol": "holdout", "val": simulated(9)}, "same classes"),
-        ({"protocol": "holdout", "val": simulated()}, "360 rows of scores are also in"),
+        ({"protocol": "holdout", "val": simulated()}, "360 samples of scores are also in"),
         ({"protocol": "transfer", "val": simulated(9), "target": "frequency"}, "class mix is unknown"),
         ({"protocol": "best"}, "no protocol 'best'"),
     ],

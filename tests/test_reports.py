@@ -28,7 +28,7 @@ def test_json_on_standard_output_is_all_that_goes_there(cli, files):
     done = cli("compare", "a.npz", "--json", "-", "--seed", "3", "--require", "refine>cs")
     report = json.loads(done.out)
     assert (report["format"], report["protocol"], report["seed"], list(report["methods"])) == (
-        1,
+        2,
         "crossfit",
         3,
         METHODS,
@@ -132,10 +132,32 @@ def test_files_of_format_1_still_open():
         pc_plugins.load_correction(folder / "refine.safetensors"),
     )
     (report,) = pc_plugins.load_reports(folder / "report.json")
-    assert json.loads(pc_plugins.render(report, "json")) == json.loads((folder / "report.json").read_text())
+    upgraded, stored = json.loads(pc_plugins.render(report, "json")), json.loads((folder / "report.json").read_text())
+    added = {name: (result.pop("transductive"), result.pop("metrics")) for name, result in upgraded["methods"].items()}
+    assert upgraded == stored | {"format": 2}
+    assert added == {name: (name in ("pc", "match", "refine"), {}) for name in stored["methods"]}
     assert list(scores.class_names) == list(correction.class_names) == report.class_names
     assert correction(scores.logits).allclose(pc_plugins.load_scores(folder / "corrected.npz").logits, atol=1e-3)
     assert pc_plugins.render(report, "html").count("<figure>") == 5
+
+
+def test_a_report_of_format_2_still_opens():
+    path = Path(__file__).parent / "format-2/report.json"
+    assert pc_plugins.render(pc_plugins.load_reports(path), "json") == path.read_text()
+
+
+@pytest.mark.parametrize("format", ["text", "json", "markdown", "junit", "latex", "html"])
+def test_reports_of_different_protocols_never_share_a_table(format, tmp_path):
+    reports = [pc_plugins.compare(simulated(), "cs", protocol=name) for name in ("crossfit", "oracle")]
+    with pytest.raises(pc_plugins.InputError, match=r"different protocols \(crossfit, oracle\)"):
+        pc_plugins.save_report(reports, tmp_path / "both", format)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_table_of_several_reports_names_every_seed_and_every_transductive_method():
+    text = pc_plugins.render([pc_plugins.compare(simulated(), name, seed=i) for i, name in enumerate(["cs", "pc"])])
+    assert "(seeds 0, 1)" in text
+    assert "unlabelled samples of unseen classes: pc." in text
 
 
 def test_the_pytest_helper_shows_the_table():

@@ -76,7 +76,7 @@ def test_forms(tmp_path, name, form):
 def test_a_large_matrix_stays_on_disk_and_gives_the_same_result(tmp_path, monkeypatch, name, form):
     expected = pc_plugins.compare(path := saved(tmp_path, name, **FORMS[form]), "pc", figures=False).methods["pc"].H
     monkeypatch.setattr(arrays, "SMALL", 1000)
-    monkeypatch.setattr("pc_plugins.scores.scores.BLOCK", 500)
+    monkeypatch.setattr("pc_plugins.scores.blocks.BLOCK", 500)
     assert_clean(scores := load_scores(path))
     assert isinstance(scores.logits, torch.Tensor) == (name == "v5.mat")
     assert pytest.approx(expected) == pc_plugins.compare(scores, "pc").methods["pc"].H
@@ -149,12 +149,12 @@ def test_where_two_readings_are_possible_the_message_names_both(cli, refused, tm
         ({"scores": Z[:, 0]}, "matrix"),
         ({"scores": Z[:0], "labels": Y[:0]}, "shape"),
         ({"scores": None}, "no array named scores"),
-        ({"labels": Y[:-1]}, "360 rows, but there are 359 labels"),
+        ({"labels": Y[:-1]}, "360 samples, but there are 359 labels"),
         ({"labels": np.r_[Y[:-1], 12]}, "label 12 is out of range"),
         ({"labels": np.r_[Y[:-1], -1]}, "label -1 is out of range"),
         ({"labels": np.r_[Y[:-1], 2.5]}, "label 2.5"),
         ({"labels": None}, "has no labels"),
-        ({"labels": Y * 0}, "0 rows of unseen classes"),
+        ({"labels": Y * 0}, "0 samples of unseen classes"),
         ({"seen": np.ones(12, bool)}, "no unseen class"),
         ({"seen": SEEN[:-1]}, "seen has 11 entries"),
         ({"seen": None}, "which classes are seen"),

@@ -33,7 +33,7 @@ def test_folders_as_they_circulate(xlsa, tmp_path):
 def test_overlap_with_the_test_samples_is_an_error_with_the_count(refused, tmp_path):
     main, splits = xlsa_arrays()
     splits["trainval_loc"] = np.r_[splits["trainval_loc"], splits["test_seen_loc"][:7]]
-    assert "7 rows of test_seen_loc are also in trainval_loc" in refused(
+    assert "7 samples of test_seen_loc are also in trainval_loc" in refused(
         "train", write_xlsa(tmp_path / "x", (main, splits)), "--out", "o"
     )
 

@@ -1,6 +1,5 @@
 """The data behind a report's figures."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pc_plugins.evaluation.protocols import Trial
-from pc_plugins.methods.offsets import ALPHAS, prior_term
+from pc_plugins.methods.offsets import ALPHAS, gamma_per_beta, prior_term
 from pc_plugins.scores.accuracy import Accuracy, harmonic
 from pc_plugins.scores.scores import Scores
 
@@ -16,44 +15,69 @@ POINTS = 120
 
 
 def diagnostics(scores: Scores, accuracy: Accuracy, trials: Mapping[str, Trial], folds: Tensor) -> dict[str, Any]:
-    curves, confusion = {}, {}
-    for name, trial in trials.items():
-        curve = accuracy.curve(trial.winners)
-        kept = torch.linspace(0, len(curve.U) - 1, POINTS).long()
-        curves[name] = {"U": _listed(curve.U[kept]), "S": _listed(curve.S[kept])}
-        predicted = trial.winners.predictions()
-        outcome = (predicted != accuracy.labels).long() + (scores.seen[predicted] != accuracy.of_seen)
-        shares = accuracy.worth.new_zeros(3, 2).index_add_(0, outcome, accuracy.worth)
-        confusion[name] = {"seen": _listed(shares[:, 1]), "unseen": _listed(shares[:, 0])}
-    priors = _priors(scores, trials, folds) | {"true": _listed(100 * accuracy.counts / scores.rows)}
-    return {"curves": curves, "confusion": confusion, "priors": priors, "surface": _surface(scores, accuracy, trials)}
+    """Plain lists and numbers, ready for JSON."""
+    true_shares = _listed(100 * accuracy.counts / scores.rows)
+    return {
+        "curves": {name: _curve(accuracy, trial) for name, trial in trials.items()},
+        "confusion": {name: _confusion(accuracy, trial) for name, trial in trials.items()},
+        "priors": _priors(scores, trials, folds) | {"true": true_shares},
+        "surface": _surface(scores, accuracy, trials),
+    }
 
 
-def _listed(values: Tensor) -> list[Any]:
+def _listed(values: Tensor) -> list[float]:
     return [float(f"{value:.4g}") for value in values.tolist()]
+
+
+def _curve(accuracy: Accuracy, trial: Trial) -> dict[str, list[float]]:
+    curve = accuracy.curve(trial.winners)
+    kept = torch.linspace(0, len(curve.U) - 1, POINTS).long()
+    return {"U": _listed(curve.U[kept]), "S": _listed(curve.S[kept])}
+
+
+def _confusion(accuracy: Accuracy, trial: Trial) -> dict[str, list[float]]:
+    """For each group, the shares that go to the right class, to another of the group, and to the other group."""
+    predicted = trial.winners.predictions()
+    is_wrong = predicted != accuracy.labels
+    leaves_group = accuracy.seen[predicted] != accuracy.of_seen
+    shares = accuracy.worth.new_zeros(3, 2).index_add_(0, is_wrong.long() + leaves_group, accuracy.worth)
+    return {"seen": _listed(shares[:, 1]), "unseen": _listed(shares[:, 0])}
 
 
 def _priors(scores: Scores, trials: Mapping[str, Trial], folds: Tensor) -> dict[str, list[float]]:
     """The mean softmax in percent, of the model itself and under each method's corrections."""
-    sums, start, mine = torch.zeros(len(trials) + 1, scores.classes, device=folds.device), 0, scores.shard.mine(folds)
-    for block in scores.blocks():
-        here = mine[start : (start := start + len(block))]
+    sums = torch.zeros(len(trials) + 1, scores.classes, device=folds.device)
+    folds = scores.shard.mine(folds)
+    start = 0
+    for block in scores.blocks(keep_masks=True):
+        block_folds = folds[start : start + len(block)]
+        start += len(block)
         sums[0] += block.softmax(1).sum(0)
-        for total, trial in zip(sums[1:], trials.values(), strict=True):
+        for row, trial in enumerate(trials.values(), 1):
             for fold, correction in enumerate(trial.corrections):
-                total += correction.apply(block[here == fold]).softmax(1).sum(0)
-    return dict(zip(["model", *trials], map(_listed, 100 * scores.shard.total(sums) / scores.rows), strict=True))
+                sums[row] += correction(block[block_folds == fold]).softmax(1).sum(0)
+    means = 100 * scores.shard.total(sums) / scores.rows
+    return dict(zip(["model", *trials], map(_listed, means), strict=True))
 
 
 def _surface(scores: Scores, accuracy: Accuracy, trials: Mapping[str, Trial]) -> dict[str, Any]:
-    """H of prior correction on all rows, over α and β. Where the groups are equally large, γ stands in for β."""
+    """H of prior correction on all samples, over α and β. Where the groups are equally large, γ stands in for β."""
     target = trials["pc"].corrections[0].settings["target"] if "pc" in trials else "frequency"
-    target = "frequency" if target == "given" else target
-    term, alphas = prior_term(scores, target), ALPHAS[::2]
+    if target == "given":
+        target = "frequency"
+    term = prior_term(scores, target)
+    alphas = ALPHAS[::2]
     curves = [accuracy.curve(scores.shortlist.plus(alpha * term).winners()) for alpha in alphas]
-    peaks, width = [curve.best()[1] for curve in curves], scores.shortlist.scale
-    gammas = torch.linspace(min(peaks) - width, max(peaks) + width, 41, device=term.device)
+
+    peaks = [curve.best()[1] for curve in curves]
+    width = scores.shortlist.scale
+    gammas = torch.linspace(min(peaks) - width, max(peaks) + width, 41)
     h = [_listed(harmonic(curve.U, curve.S)[torch.searchsorted(curve.margins, gammas)]) for curve in curves]
-    per_beta = math.log(int((~scores.seen).sum()) / int(scores.seen.sum()))
-    axis = {"name": "β" if per_beta else "γ", "offsets": _listed(gammas / (per_beta or 1))}
-    return {"alphas": list(alphas), "H": h, "target": target, **axis}
+    per_beta = gamma_per_beta(scores.seen)
+    return {
+        "alphas": list(alphas),
+        "H": h,
+        "target": target,
+        "name": "β" if per_beta else "γ",
+        "offsets": _listed(gammas / (per_beta or 1)),
+    }

@@ -33,7 +33,7 @@ def predict(correction: Correction, scores: Scores, out: PathLike, *, top: int =
     """
     correction.check_classes(scores.classes, scores.seen, scores.class_names)
     class_names = scores.class_names or correction.class_names
-    blocks = map(correction.apply, scores.blocks())
+    blocks = map(correction, scores.blocks(keep_masks=True))
     if Path(out).suffix == ".npz":
         corrected = Scores(torch.cat(list(blocks)), scores.labels, scores.seen, class_names=class_names)
         save_scores(corrected, out, overwrite=overwrite)

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from pc_plugins.errors import InputError, some
 from pc_plugins.files.tables import positions
-from pc_plugins.scores.scores import Stored, seen_mask
-from pc_plugins.scores.shortlist import BLOCK
+from pc_plugins.scores.blocks import BLOCK, Stored
+from pc_plugins.scores.classes import is_mask, seen_mask
 
 
 def columns_by_name(given: np.ndarray, names: Sequence[str] | None, what: str) -> np.ndarray:
@@ -49,10 +50,7 @@ def label_base(labels: np.ndarray, logits: Tensor | Stored, seen: np.ndarray | N
 def _is_mask(array: np.ndarray | None, classes: int) -> bool:
     if array is None or array.dtype.kind == "U":
         return False
-    if array.dtype == bool:
-        return True
-    long_enough = len(array) >= min(classes, 3)  # fewer zeros and ones could be the ids 0 and 1
-    return long_enough and bool(np.isin(array, (0, 1)).all())
+    return is_mask(torch.tensor(array if array.dtype == bool else array.astype(float)), classes)
 
 
 def _base_from_range(ids: np.ndarray, classes: int, what: str, if_unclear: int | None = None) -> int:

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from pc_plugins.errors import InputError
 from pc_plugins.files.arrays import Array, Lazy
+from pc_plugins.scores.blocks import Stored, spans
 from pc_plugins.scores.kinds import Kind, check_kind, guess_kind, to_logits
-from pc_plugins.scores.scores import Stored, check_values
-from pc_plugins.scores.shortlist import BLOCK
+from pc_plugins.scores.masks import without_masks
+from pc_plugins.scores.scores import check_values
 
 
 @dataclass
@@ -19,21 +20,22 @@ class _Survey:
     """What one pass over a matrix finds."""
 
     guessed_kinds: set[Kind] = field(default_factory=set)
-    has_minus_infinity: bool = False
-    lowest_finite: float = math.inf
+    has_negatives: bool = False
+    lowest_unmasked: float = math.inf
     smallest_probability: float = 1e-6
     """Above zero, and never more than this default."""
 
     def add(self, block: Tensor) -> None:
         self.guessed_kinds.add(guess_kind(block))
         lowest = float(block.min())
+        self.has_negatives |= lowest < 0
         if lowest >= 0:
             smallest = lowest if lowest > 0 else float(block.where(block > 0, 1).min())
             self.smallest_probability = min(self.smallest_probability, smallest)
-        if lowest == -math.inf:
-            self.has_minus_infinity = True
-            lowest = float(block.nan_to_num(neginf=math.inf).min())
-        self.lowest_finite = min(self.lowest_finite, lowest)
+        unmasked = without_masks(block)
+        if unmasked is not block:
+            lowest = float(block.where(unmasked == block, math.inf).min())
+        self.lowest_unmasked = min(self.lowest_unmasked, lowest)
 
     def kind(self) -> Kind:
         """The kind that all blocks look like. Where they disagree, they are logits."""
@@ -41,17 +43,19 @@ class _Survey:
             return next(iter(self.guessed_kinds))
         return "logits"
 
-    def floor(self, kind: Kind) -> float:
-        """The logit for a probability of zero: just below the smallest score in the file."""
-        lowest_logit = math.log(self.smallest_probability) if kind == "probabilities" else self.lowest_finite
+    def floor(self, kind: Kind) -> float | None:
+        """The logit for a probability of zero: just below the file's smallest. Among logits, -inf is a mask."""
+        if kind == "logits":
+            return None
+        lowest_logit = math.log(self.smallest_probability) if kind == "probabilities" else self.lowest_unmasked
         return lowest_logit - math.log(2)
 
 
 def read_logits(matrix: Array, stated_kind: str | None) -> tuple[Tensor | Stored, Kind]:
-    """Check every value, and return finite logits and the kind of the scores. A matrix on disk stays there."""
+    """Check every value, and return logits and the kind of the scores. A matrix on disk stays there."""
     survey = _survey(matrix)
     kind = check_kind(stated_kind) if stated_kind else survey.kind()
-    if kind == "probabilities" and (survey.lowest_finite < 0 or survey.has_minus_infinity):
+    if kind == "probabilities" and survey.has_negatives:
         raise InputError("scores were given as probabilities, but some are negative")
     floor = survey.floor(kind)
 
@@ -65,12 +69,10 @@ def read_logits(matrix: Array, stated_kind: str | None) -> tuple[Tensor | Stored
 
 
 def _survey(matrix: Array) -> _Survey:
-    samples, classes = matrix.shape
-    step = max(1, BLOCK // classes)
     survey = _Survey()
-    for start in range(0, samples, step):
-        block = _read_block(matrix, start, start + step).float()
-        check_values(block, start)
+    for span in spans(*matrix.shape):
+        block = _read_block(matrix, span.start, span.stop).float()
+        check_values(block, span.start)
         survey.add(block)
     return survey
 

@@ -14,7 +14,8 @@ from pc_plugins.files.score_csv import read_score_csv
 from pc_plugins.files.score_values import read_logits
 from pc_plugins.files.tables import read_class_list
 from pc_plugins.methods.correction import Correction
-from pc_plugins.scores.scores import Scores, check_size, seen_mask
+from pc_plugins.scores.classes import seen_mask
+from pc_plugins.scores.scores import Scores, check_size
 
 FORMAT = 1
 TEXT = (".csv", ".tsv", ".txt")
@@ -58,7 +59,7 @@ def save_scores(scores: Scores, path: PathLike, *, overwrite: bool = False) -> N
     if scores.class_names:
         fields["class_names"] = np.array(scores.class_names)
     with writing(path, overwrite) as temporary:
-        logits = torch.cat(list(scores.blocks())).cpu().numpy()
+        logits = torch.cat(list(scores.blocks(keep_masks=True))).cpu().numpy()
         np.savez(temporary, scores=logits, kind="logits", format=FORMAT, **fields)
 
 

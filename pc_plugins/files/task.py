@@ -25,7 +25,7 @@ def held_out(labels: Tensor, generator: torch.Generator) -> Tensor:
 def playing_unseen(seen: Tensor, generator: torch.Generator) -> Tensor:
     """Seen classes that stand in for the unseen ones: the same share of their task, and at most half."""
     ids = seen.nonzero()[:, 0]
-    unseen_share = float((~seen).double().mean())
+    unseen_share = int((~seen).sum()) / len(seen)
     wanted = max(2, round(len(ids) * unseen_share))
     count = min(wanted, len(ids) // 2)
     shuffled = ids[torch.randperm(len(ids), generator=generator)]
@@ -68,7 +68,7 @@ class Task:
         """The task with more training samples."""
         return replace(self, features=torch.cat([self.features, features]), labels=torch.cat([self.labels, labels]))
 
-    def training_rows(self, kept: Tensor) -> "Task":
+    def with_training_samples(self, kept: Tensor) -> "Task":
         """The task with only those training samples that `kept` selects."""
         return replace(self, features=self.features[kept], labels=self.labels[kept])
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pc_plugins.errors import InputError
 from pc_plugins.files.disk import PathLike, check_version, reading, writing
+from pc_plugins.files.plain import plain
 from pc_plugins.methods.correction import Correction
 
 FORMAT = 1
@@ -18,9 +19,9 @@ FORMAT = 1
 
 def write_tensors(path: Path, what: str, tensors: Mapping[str, Tensor], record: Mapping[str, object]) -> None:
     """Write tensors and a record. `what` is the kind of file, so that one kind is never taken for another."""
-    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    on_cpu = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     metadata = {"pc_plugins": json.dumps({"format": FORMAT, "what": what, **record})}
-    path.write_bytes(safetensors.torch.save(plain, metadata))
+    path.write_bytes(safetensors.torch.save(on_cpu, metadata))
 
 
 def read_tensors(path: Path, what: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -42,17 +43,19 @@ def save_correction(correction: Correction, path: PathLike, *, overwrite: bool =
         overwrite: Whether to replace a file that exists.
 
     Raises:
-        InputError: If the file exists and `overwrite` is false, or it cannot be written.
+        InputError: If the file exists and `overwrite` is false, or the correction is of a subclass with a map of
+            its own, which a file cannot hold.
 
     Example:
         >>> save_correction(fit("pc", load_scores("val.npz")), "correction.safetensors")
     """
+    correction.check_affine("saved")
     record = {
         "method": correction.method,
         "scale": correction.scale,
         "class_names": correction.class_names,
-        "settings": dict(correction.settings),
-        "fitted_on": dict(correction.fitted_on),
+        "settings": plain(correction.settings),
+        "fitted_on": plain(correction.fitted_on),
     }
     with writing(path, overwrite) as temporary:
         write_tensors(temporary, "correction", correction.tensors(), record)

@@ -1,22 +1,42 @@
-"""A fitted correction: an affine map of one row of logits."""
+"""A fitted correction: an affine map of one sample's logits."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import copy
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pc_plugins.errors import InputError, some
-from pc_plugins.scores.kinds import from_logits, to_logits
+from pc_plugins.scores.classes import Array
+from pc_plugins.scores.kinds import from_logits, widen
+from pc_plugins.scores.masks import without_masks
+
+_MAPPINGS = ("settings", "fitted_on")
+_TENSORS = ("bias", "project", "expand", "seen")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Correction:
-    """`correction(logits)` is `scale * logits + bias`, plus `centred logits @ project @ expand` where those are set.
+    """The map `scale * z + bias + (z - mean(z)) @ project @ expand` of a sample's logits z. It is immutable.
 
-    A method returns one with its `settings`, the keyword arguments that would reproduce it without labels.
+    Attributes:
+        bias: One number per class.
+        scale: The factor on the logits.
+        project: Classes x rank, or None for no third term.
+        expand: Rank x classes, likewise.
+        settings: The keyword arguments with which its method would reproduce it without labels.
+        method: The method's name. `fit` fills in this and the following.
+        seen: The mask of seen classes.
+        class_names: One name per class.
+        fitted_on: A description of the scores that it was fitted on.
+
+    Example:
+        >>> correction = fit("refine", scores)
+        >>> predictions = correction(logits).argmax(1)
     """
 
     bias: Tensor
@@ -30,44 +50,125 @@ class Correction:
     fitted_on: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for name in "settings", "fitted_on":
+        object.__setattr__(self, "scale", float(self.scale))
+        for name in _MAPPINGS:
             object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
 
-    def tensors(self) -> dict[str, Tensor]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {name: dict(getattr(self, name)) for name in _MAPPINGS}  # a proxy cannot be pickled
 
-    def to(self, device: torch.device | str) -> "Correction":
-        moved: dict[str, Any] = {name: value.to(device) for name, value in self.tensors().items()}
-        return replace(self, **moved)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        Correction.__post_init__(self)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.method or 'by hand'}: {len(self.bias):,} classes>"
+
+    def __call__(self, logits: Array) -> Tensor:
+        """Correct logits.
+
+        Args:
+            logits: Any leading dimensions x classes.
+
+        Returns:
+            Logits of the same shape, dtype and device. A class that was masked stays masked.
+        """
+        given = torch.as_tensor(logits)
+        self.check_classes(given.shape[-1])
+        wide = widen(given)
+        unmasked = without_masks(wide)
+        corrected = self.apply(unmasked)
+        if unmasked is not wide:
+            corrected = corrected + (wide - unmasked)
+        return from_logits(corrected, "logits", given.dtype if given.is_floating_point() else wide.dtype)
+
+    def apply(self, logits: Tensor) -> Tensor:
+        """Return the map itself, of unmasked logits in at least single precision."""
+        corrected = torch.add(self.bias.to(logits), logits, alpha=self.scale)
+        if self.project is None or self.expand is None:
+            return corrected
+        device = logits.device.type
+        autocasting = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+        with torch.autocast(device, enabled=False) if autocasting else nullcontext():
+            centred = logits - logits.mean(-1, keepdim=True)
+            return corrected + centred @ self.project.to(logits) @ self.expand.to(logits)
+
+    def to_module(self) -> nn.Module:
+        """Turn the correction into a last layer, which `torch.export` and ONNX export with the model.
+
+        Returns:
+            A module from logits to corrected logits, with a copy of the tensors as buffers.
+
+        Example:
+            >>> program = torch.export.export(nn.Sequential(model, correction.to_module()), (images,))
+        """
+        self.check_affine("turned into a module")
+        return CorrectionModule(self)
+
+    def to(self, device: torch.device | str, dtype: torch.dtype | None = None) -> "Correction":
+        """Return the correction with its tensors on `device`, and its numbers in `dtype` if that is given."""
+        moved = {}
+        for name, value in self.tensors().items():
+            moved[name] = value.to(device, dtype if value.is_floating_point() else None)
+        return self.having(**moved)
+
+    def having(self, **fields: object) -> "Correction":
+        """Return a copy with other `fields`, such as `method`. A subclass's constructor is not called."""
+        changed = copy.copy(self)
+        changed.__setstate__(fields)
+        return changed
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Return the tensors that are set, by name."""
+        return {name: getattr(self, name) for name in _TENSORS if getattr(self, name) is not None}
+
+    @property
+    def is_affine(self) -> bool:
+        """Whether its fields describe it fully. They do not where a subclass has a map of its own."""
+        return type(self).apply is Correction.apply and type(self).__call__ is Correction.__call__
+
+    def check_affine(self, purpose: str) -> None:
+        """Raise `InputError` unless it `is_affine`. `purpose` completes "it cannot be ..."."""
+        if not self.is_affine:
+            raise InputError(
+                f"a {type(self).__name__} cannot be {purpose}: it has a map of its own, and only a Correction's scale, "
+                "bias, project and expand would be kept. Apply it with patch(), or share it as a pc_eval_logits plugin"
+            )
 
     def check_classes(self, classes: int, seen: Tensor | None = None, names: Sequence[str] | None = None) -> None:
-        """Refuse scores for classes other than those that this was fitted on."""
+        """Raise `InputError` unless the number of `classes`, `seen` and `names` are those that it was fitted on."""
         problem = None
         if classes != len(self.bias):
             problem = f"it has {len(self.bias)} classes, and these scores have {classes}"
         elif seen is not None and self.seen is not None and not self.seen.cpu().equal(seen.cpu()):
-            problem = f"they disagree on whether class {int((self.seen.cpu() != seen.cpu()).nonzero()[0])} is seen"
+            first = int((self.seen.cpu() != seen.cpu()).nonzero()[0])
+            problem = f"they disagree on whether class {first} is seen"
         elif names and self.class_names and tuple(names) != self.class_names:
-            problem = some((f"{a} is {b} here" for a, b in zip(self.class_names, names, strict=True) if a != b), 3)
+            pairs = zip(self.class_names, names, strict=True)
+            problem = some((f"{ours} is {theirs} here" for ours, theirs in pairs if ours != theirs), 3)
         if problem:
             raise InputError(f"the correction was made for other classes: {problem}")
 
-    def apply(self, logits: Tensor) -> Tensor:
-        """The map itself, for finite logits of at least single precision."""
-        corrected = torch.add(self.bias.to(logits), logits, alpha=self.scale)
-        if self.project is None or self.expand is None:
-            return corrected
-        with torch.autocast(logits.device.type, enabled=False):
-            centred = logits - logits.mean(-1, keepdim=True)
-            return corrected + centred @ self.project.to(logits) @ self.expand.to(logits)
 
-    def __call__(self, logits: Any) -> Tensor:
-        """Corrected logits, of the same shape, dtype and device."""
-        logits = torch.as_tensor(logits)
-        self.check_classes(logits.shape[-1])
-        dtype = logits.dtype if logits.is_floating_point() else torch.float32
-        return from_logits(self.apply(to_logits(logits, "logits")), "logits", dtype)
+class CorrectionModule(nn.Module):
+    """What `Correction.to_module()` returns."""
 
+    bias: Tensor
+    project: Tensor | None
+    expand: Tensor | None
 
-Method = Callable[..., Correction]
-"""`method(scores, **settings)`: tunes on the labels whichever of its settings were not given."""
+    def __init__(self, correction: Correction) -> None:
+        super().__init__()
+        self.scale = correction.scale
+        for name in "bias", "project", "expand":
+            value = getattr(correction, name)
+            self.register_buffer(name, None if value is None else value.detach().clone())
+        self.eval()
+
+    def forward(self, logits: Tensor) -> Tensor:
+        """Correct a batch of logits."""
+        return Correction(self.bias, self.scale, self.project, self.expand)(logits)
+
+    def extra_repr(self) -> str:
+        """What `print(model)` shows."""
+        return f"classes={len(self.bias)}"

@@ -1,10 +1,12 @@
 """`match`: prior correction repeated to its fixed point, at a tuned temperature."""
 
+from typing import NamedTuple
+
 from torch import Tensor
 
 from pc_plugins.errors import InputError
 from pc_plugins.methods.correction import Correction
-from pc_plugins.methods.offsets import Offset
+from pc_plugins.methods.offsets import OffsetTuner
 from pc_plugins.methods.sinkhorn import scaling
 from pc_plugins.methods.targets import Target, class_mix, default_target, target_name
 from pc_plugins.scores.scores import Scores
@@ -19,31 +21,43 @@ ROUGH = 0.02
 """The tolerance of scaling while searching."""
 
 
+class Matched(NamedTuple):
+    """The final bias, with the γ in it and the H that it gives."""
+
+    h: float
+    gamma: float
+    bias: Tensor
+
+
 class Matcher:
     """Scales scores to one class mix, and tunes the offset that follows."""
 
     def __init__(self, scores: Scores, target: Target | None, damping: float | None, gamma: float | None) -> None:
-        target = default_target(scores) if target is None else target
+        if target is None:
+            target = default_target(scores)
         if damping is None:
             damping = DAMPING if target_name(target) == "halves" else 1.0
         if not 0 < damping <= 1:
             raise InputError(f"damping must be above 0 and at most 1, not {damping}")
-        self.mix, self.damping, self.offset = class_mix(target, scores), damping, Offset(scores, gamma)
+        self.mix = class_mix(target, scores)
+        self.damping = damping
+        self.tune = OffsetTuner(scores, gamma)
         self.seen = scores.seen
         self.settings = {"target": target_name(target), "damping": damping}
 
     def scale(self, logits: Shortlist, start: Tensor | None = None, tolerance: float = ROUGH) -> Tensor:
+        """The bias under which the mean softmax is the class mix."""
         return scaling(logits, self.mix, damping=self.damping, tolerance=tolerance, start=start)
 
-    def finish(self, logits: Shortlist, matched: Tensor) -> tuple[float, float, Tensor]:
-        """H, γ and the final bias. H weighs classes equally, so Bayes' rule divides the class mix out again."""
-        bias = matched - self.mix.log()
-        h, gamma = self.offset(logits.plus(bias).winners())
-        return h, gamma, bias - gamma * self.seen
+    def finish(self, logits: Shortlist, scaled: Tensor) -> Matched:
+        """H weighs classes equally, so Bayes' rule divides the class mix out again."""
+        bias = scaled - self.mix.log()
+        h, gamma = self.tune(logits.plus(bias).winners())
+        return Matched(h, gamma, bias - gamma * self.seen)
 
 
 def standardised(scores: Scores) -> Shortlist:
-    """The scores with a spread of 1, each row's best at 0."""
+    """The scores with a spread of 1, each sample's best at 0."""
     logits = scores.shortlist
     return logits.having((logits.values - logits.values.amax(1, keepdim=True)) / logits.scale)
 
@@ -57,16 +71,21 @@ def match(
     damping: float | None = None,
 ) -> Correction:
     """Prior correction repeated until the mean softmax is the class mix."""
-    matcher, unit = Matcher(scores, target, damping, gamma), standardised(scores)
-    if sharpness is None and scores.labels is not None:
-        tried, per_unit = {}, None
-        for t in SHARPNESS:
-            logits = unit.having(t * unit.values)
-            per_unit = matcher.scale(logits, None if per_unit is None else t * per_unit) / t
-            tried[t] = matcher.finish(logits, t * per_unit)[0]
-        sharpness = max(tried, key=tried.__getitem__)
-    sharpness = UNTUNED if sharpness is None else sharpness
+    matcher = Matcher(scores, target, damping, gamma)
+    unit = standardised(scores)
+    if sharpness is None:
+        sharpness = UNTUNED if scores.labels is None else _best_sharpness(matcher, unit)
     logits = unit.having(sharpness * unit.values)
-    _, gamma, bias = matcher.finish(logits, matcher.scale(logits, tolerance=1e-3))
-    settings = {"sharpness": sharpness, "gamma": gamma, **matcher.settings}
-    return Correction(bias, sharpness / scores.shortlist.scale, settings=settings)
+    matched = matcher.finish(logits, matcher.scale(logits, tolerance=1e-3))
+    settings = {"sharpness": sharpness, "gamma": matched.gamma, **matcher.settings}
+    return Correction(matched.bias, sharpness / scores.shortlist.scale, settings=settings)
+
+
+def _best_sharpness(matcher: Matcher, unit: Shortlist) -> float:
+    h = {}
+    per_unit: Tensor | None = None  # the last candidate's bias is a good start for the next
+    for t in SHARPNESS:
+        logits = unit.having(t * unit.values)
+        per_unit = matcher.scale(logits, start=None if per_unit is None else t * per_unit) / t
+        h[t] = matcher.finish(logits, t * per_unit).h
+    return max(h, key=h.__getitem__)

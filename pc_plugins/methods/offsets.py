@@ -1,20 +1,20 @@
 """The methods that add one number to each class: `none`, calibrated stacking and prior correction."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from pc_plugins.methods.correction import Correction
 from pc_plugins.methods.targets import Target, class_mix, default_target, target_name
-from pc_plugins.scores.accuracy import Accuracy
+from pc_plugins.scores.accuracy import Accuracy, GroupWinners
 from pc_plugins.scores.scores import Scores
-from pc_plugins.scores.shortlist import GroupWinners
 
 ALPHAS = tuple(step / 10 for step in range(31))
 
 
-class Offset:
+class OffsetTuner:
     """Chooses the γ that is taken off the seen columns, and says what H it gives."""
 
     def __init__(self, scores: Scores, given: float | None) -> None:
@@ -22,13 +22,17 @@ class Offset:
         self.accuracy = None if scores.labels is None else Accuracy(scores.labels, scores.seen)
 
     def __call__(self, winners: GroupWinners, seen_share: float | None = None) -> tuple[float, float]:
-        """Without labels H is unknown, and γ lets `seen_share` of the rows go to seen classes, or else is 0."""
+        """H and γ. Without labels H is 0, and γ lets `seen_share` of the samples go to seen classes, or else is 0."""
         if self.accuracy and self.given is None:
             return self.accuracy.curve(winners).best()
-        if self.given is not None:
+        if self.accuracy and self.given is not None:
             shifted = winners._replace(margin=winners.margin - self.given)
-            return self.accuracy.accuracies(shifted.predictions())[2] if self.accuracy else 0.0, self.given
-        return 0.0, 0.0 if seen_share is None else float(winners.margin.quantile(1 - seen_share))
+            return self.accuracy.accuracies(shifted.predictions())[2], self.given
+        if self.given is not None:
+            return 0.0, self.given
+        if seen_share is None:
+            return 0.0, 0.0
+        return 0.0, float(winners.margin.quantile(1 - seen_share))
 
 
 def none(scores: Scores) -> Correction:
@@ -38,15 +42,30 @@ def none(scores: Scores) -> Correction:
 
 def cs(scores: Scores, *, gamma: float | None = None, target: Target = "halves") -> Correction:
     """Calibrated stacking: one offset on the seen classes."""
-    share = float(class_mix(target, scores)[scores.seen].sum()) if scores.labels is None else None
-    gamma = Offset(scores, gamma)(scores.shortlist.winners(), share)[1]
+    seen_share = _seen_share(target, scores) if scores.labels is None else None
+    _, gamma = OffsetTuner(scores, gamma)(scores.shortlist.winners(), seen_share)
     return Correction(-gamma * scores.seen, settings={"gamma": gamma})
 
 
 def prior_term(scores: Scores, target: Target) -> Tensor:
     """log(target / prior), where the prior is the model's mean softmax."""
     prior = scores.shortlist.softmax().column_means()
-    return class_mix(target, scores).log() - prior.clamp_min(prior[prior > 0].min()).log()  # 0: on no row's shortlist
+    prior = prior.clamp_min(prior[prior > 0].min())  # 0 is a class on no sample's shortlist
+    return class_mix(target, scores).log() - prior.log()
+
+
+def gamma_per_beta(seen: Tensor) -> float:
+    """The offset that β = 1 stands for. It is 0 where the groups are equally large."""
+    share = int(seen.sum()) / len(seen)
+    return math.log((1 - share) / share)
+
+
+class _Candidate(NamedTuple):
+    h: float
+    gamma: float
+    alpha: float
+    target: Target
+    term: Tensor
 
 
 def pc(
@@ -59,21 +78,43 @@ def pc(
 ) -> Correction:
     """Prior correction: α log(target / prior) + β log(group's share of the classes)."""
     seen = scores.seen
-    share = float(seen.double().mean())
-    per_beta = math.log((1 - share) / share)  # β is γ in other units
-    literal = gamma is None and beta is not None
-    offset = Offset(scores, gamma if gamma is not None or beta is None else beta * per_beta)
+    per_beta = gamma_per_beta(seen)
+    if gamma is not None:
+        beta = None
+    elif beta is not None:
+        gamma = beta * per_beta
+
     targets = [default_target(scores) if target is None else target]
-    if target is None and offset.accuracy and not (alpha is not None and literal):
+    is_the_papers_formula = alpha is not None and beta is not None
+    if target is None and scores.labels is not None and not is_the_papers_formula:
         targets.append("uniform")
-    tried = []
-    for aim in targets:
-        term, seen_share = prior_term(scores, aim), float(class_mix(aim, scores)[seen].sum())
-        for a in [alpha] if alpha is not None else ALPHAS if offset.accuracy else [1.0]:
-            tried.append((*offset(scores.shortlist.plus(a * term).winners(), seen_share), a, aim, term))
-    _, gamma, alpha, target, term = max(tried, key=lambda trial: trial[0])
-    groups = beta * torch.where(seen, share, 1 - share).log() if literal and beta is not None else -gamma * seen
-    if not literal:
-        beta = gamma / per_beta if per_beta else None
-    settings = {"alpha": alpha, "beta": beta, "gamma": gamma, "target": target_name(target)}
-    return Correction(alpha * term + groups, settings=settings)
+    if alpha is None and scores.labels is None:
+        alpha = 1.0
+    best = _best_candidate(scores, targets, ALPHAS if alpha is None else (alpha,), gamma)
+
+    if beta is None:
+        group_term = -best.gamma * seen
+        beta = best.gamma / per_beta if per_beta else None
+    else:
+        share = int(seen.sum()) / len(seen)
+        group_term = beta * torch.where(seen, share, 1 - share).log()
+    settings = {"alpha": best.alpha, "beta": beta, "gamma": best.gamma, "target": target_name(best.target)}
+    return Correction(best.alpha * best.term + group_term, settings=settings)
+
+
+def _best_candidate(
+    scores: Scores, targets: list[Target], alphas: tuple[float, ...], gamma: float | None
+) -> _Candidate:
+    tune = OffsetTuner(scores, gamma)
+    candidates = []
+    for target in targets:
+        term = prior_term(scores, target)
+        seen_share = _seen_share(target, scores)
+        for alpha in alphas:
+            winners = scores.shortlist.plus(alpha * term).winners()
+            candidates.append(_Candidate(*tune(winners, seen_share), alpha, target, term))
+    return max(candidates, key=lambda candidate: candidate.h)
+
+
+def _seen_share(target: Target, scores: Scores) -> float:
+    return float(class_mix(target, scores)[scores.seen].sum())

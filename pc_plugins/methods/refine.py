@@ -1,4 +1,4 @@
-"""`refine`: rows of one class lie close together in score space, even where their top score is the wrong one."""
+"""`refine`: samples of one class lie close together in score space, even where their top score is wrong."""
 
 from dataclasses import replace
 
@@ -13,9 +13,9 @@ from pc_plugins.scores.shortlist import Shortlist
 ROUNDS = 4
 SHARPNESS = 12.0
 BLEND = 0.8
-"""The discriminant's share with plenty of rows."""
+"""The discriminant's share with plenty of samples."""
 SCARCE = 4.0
-"""Rows per class at which that share, and the sharpness beyond `match`'s, are halved."""
+"""Samples per class at which that share, and the sharpness beyond `match`'s, are halved."""
 STRENGTHS = (0.5, 1.0, 1.2)
 """Candidate multiples of that share for the last round. Strength 0 is `match`."""
 
@@ -35,7 +35,8 @@ def refine(
     if strength == 0:
         plain = match(scores, sharpness=sharpness, gamma=gamma, target=target, damping=damping)
         return replace(plain, settings={"strength": 0.0, **plain.settings})
-    matcher, unit = Matcher(scores, target, damping, gamma), standardised(scores)
+    matcher = Matcher(scores, target, damping, gamma)
+    unit = standardised(scores)
     plenty = scores.rows / (scores.rows + SCARCE * scores.classes)
     t = UNTUNED + (SHARPNESS - UNTUNED) * plenty if sharpness is None else sharpness
 
@@ -44,23 +45,35 @@ def refine(
 
     discriminant = Discriminant(scores)
     logits = unit.having(UNTUNED * unit.values)
-    matched = matcher.scale(logits)
-    unrefined = matcher.finish(logits, matched)[0]
+    scaled = matcher.scale(logits)
+    unrefined = matcher.finish(logits, scaled)
     for _ in range(ROUNDS):
-        linear = discriminant.fit(logits.plus(matched).softmax())
+        linear = discriminant.fit(logits.plus(scaled).softmax())
         logits = blended(linear, BLEND * plenty)
-        matched = matcher.scale(logits, matched)
+        scaled = matcher.scale(logits, scaled)
 
-    # Every row's discriminant scores come from the other folds, so this H is free of the fit's optimism.
-    tried = []
-    for candidate in [strength] if strength is not None else [1.0] if scores.labels is None else STRENGTHS:
+    # Every sample's discriminant scores come from the other folds, so this H is free of the fit's optimism.
+    tried = {}
+    for candidate in _strengths(strength, scores):
         logits = blended(linear, candidate * BLEND * plenty)
-        tried.append((*matcher.finish(logits, matcher.scale(logits, matched)), candidate))
-    h, chosen_gamma, bias, chosen = max(tried, key=lambda trial: trial[0])
-    if strength is None and h < unrefined:
+        tried[candidate] = matcher.finish(logits, matcher.scale(logits, scaled))
+    chosen = max(tried, key=lambda candidate: tried[candidate].h)
+    best = tried[chosen]
+    if strength is None and best.h < unrefined.h:
         return refine(scores, strength=0, sharpness=sharpness, gamma=gamma, target=target, damping=damping)
+
     share = chosen * BLEND * plenty
     weight = t * share / linear.logits.scale
-    settings = {"strength": chosen, "sharpness": t, "gamma": chosen_gamma, **matcher.settings}
-    scale = t * (1 - share) / scores.shortlist.scale
-    return Correction(bias + weight * linear.bias, scale, discriminant.project, weight * linear.expand, settings)
+    return Correction(
+        bias=best.bias + weight * linear.bias,
+        scale=t * (1 - share) / scores.shortlist.scale,
+        project=discriminant.project,
+        expand=weight * linear.expand,
+        settings={"strength": chosen, "sharpness": t, "gamma": best.gamma, **matcher.settings},
+    )
+
+
+def _strengths(given: float | None, scores: Scores) -> tuple[float, ...]:
+    if given is not None:
+        return (given,)
+    return (1.0,) if scores.labels is None else STRENGTHS

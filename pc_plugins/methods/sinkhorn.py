@@ -19,19 +19,25 @@ def scaling(
     A `damping` below 1 raises the column factors to that power at each step, which stops short of the mix.
     """
     bias = torch.zeros_like(mix) if start is None else start
-    base, kernel, velocity = bias, logits.plus(bias).softmax(), torch.zeros_like(mix)
+    base = bias
+    kernel = logits.plus(base).softmax()
+    velocity = torch.zeros_like(mix)
     wanted = mix.log()
     for _ in range(STEPS):
         if (bias - base).abs().max() > REACH:
-            base, kernel = bias, logits.plus(bias).softmax()
+            base = bias
+            kernel = logits.plus(base).softmax()
         factors = (bias - base).exp()
-        mass = factors * kernel.column_means(1 / kernel.row_sums(factors))
-        step = torch.where(mass > 0, damping * (wanted - mass.log() + bias) - bias, 0)  # no mass: on no shortlist
+        mass = factors * kernel.column_means(1 / kernel.sample_sums(factors))
+        aim = damping * (wanted - mass.log() + bias)
+        step = torch.where(mass > 0, aim - bias, 0)  # a class without mass is on no shortlist
         step -= mix @ step
         weighted = mix * step
         if weighted @ step < tolerance**2:
             break
         # Momentum, dropped whenever it points uphill, cuts the number of steps severalfold.
-        velocity = (step + MOMENTUM * velocity if weighted @ velocity > 0 else step).clamp(-REACH, REACH)
+        if weighted @ velocity > 0:
+            step = step + MOMENTUM * velocity
+        velocity = step.clamp(-REACH, REACH)
         bias = bias + velocity
     return bias

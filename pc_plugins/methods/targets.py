@@ -1,42 +1,48 @@
 """The class mix that a correction aims at."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from pc_plugins.errors import InputError
+from pc_plugins.scores.classes import Array
 from pc_plugins.scores.scores import Scores
 
-Target = Any
+Target = str | Array
 """`frequency`, `uniform`, `halves` (each group half, evenly within it), or one weight per class."""
 
 
 def class_mix(target: Target, scores: Scores) -> Tensor:
     """A positive share for each class."""
-    seen = scores.seen
-    if not isinstance(target, str):
-        weights = torch.as_tensor(target).to(seen.device).float()
-        if weights.shape != seen.shape or not weights.isfinite().all() or weights.min() < 0 or not weights.any():
-            raise InputError(f"a target needs {len(seen)} weights, one per class, none negative and not all zero")
-    elif target == "frequency":
-        if scores.labels is None:
-            raise InputError("the frequency target needs labels; use halves, uniform or your own class mix")
-        weights = scores.labels.bincount(minlength=len(seen)).float()
-    elif target == "uniform":
-        weights = torch.ones_like(seen, dtype=torch.float)
-    elif target == "halves":
-        weights = 1 / torch.where(seen, seen.sum(), (~seen).sum())
-    else:
-        raise InputError(f"the target must be frequency, uniform, halves or one weight per class, not {target!r}")
-    # A class with no rows here may have some later, so it keeps a little mass.
-    weights = torch.where(weights > 0, weights, min(weights[weights > 0].min(), weights.sum() / scores.rows) / 2)
+    weights = _weights(target, scores)
+    # A class with no samples here may have some later, so it keeps a little mass.
+    least = min(weights[weights > 0].min(), weights.sum() / scores.rows) / 2
+    weights = torch.where(weights > 0, weights, least)
     return weights / weights.sum()
 
 
+def _weights(target: Target, scores: Scores) -> Tensor:
+    seen = scores.seen
+    if not isinstance(target, str):
+        weights = torch.as_tensor(target).float().to(seen.device)
+        if weights.shape != seen.shape or not weights.isfinite().all() or weights.min() < 0 or not weights.any():
+            raise InputError(f"a target needs {len(seen)} weights, one per class, none negative and not all zero")
+        return weights
+    if target == "frequency":
+        if scores.labels is None:
+            raise InputError("the frequency target needs labels; use halves, uniform or your own class mix")
+        return scores.labels.bincount(minlength=len(seen)).float()
+    if target == "uniform":
+        return torch.ones_like(seen, dtype=torch.float)
+    if target == "halves":
+        return 1 / torch.where(seen, seen.sum(), (~seen).sum())
+    raise InputError(f"the target must be frequency, uniform, halves or one weight per class, not {target!r}")
+
+
 def default_target(scores: Scores) -> str:
+    """The labels' class mix, or a guess where there are none."""
     return "halves" if scores.labels is None else "frequency"
 
 
 def target_name(target: Target) -> str:
+    """What a correction's settings record."""
     return target if isinstance(target, str) else "given"

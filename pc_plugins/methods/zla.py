@@ -2,59 +2,87 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pc_plugins.errors import InputError
+from pc_plugins.scores.classes import Array, Classes, seen_mask
 from pc_plugins.scores.kinds import widen
-from pc_plugins.scores.scores import seen_mask
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class ZLA:
-    """The offset log p(y | group) + log p0(group), with σ = p0(seen) / p0(unseen).
+    """The offset log p(y | group) + log p0(group) on a model's training logits, for `patch()`.
 
-    >>> with patch(model, ZLA(train_counts, sigma=30)):
-    ...     train(model)
+    Attributes:
+        train_counts: How often the loss sees each class, with 0 for unseen classes. By default the adapter's.
+        sigma: p0(seen) / p0(unseen). A larger σ raises U and lowers S.
+        seen: The seen classes, as a mask or as ids. Needed where the counts include generated samples.
 
-    `train_counts` says how often the loss sees each class, with 0 for unseen classes. Where it also counts generated
-    rows, give `seen`. Left out, it comes from the model's adapter.
+    Example:
+        >>> with patch(model, ZLA(train_counts, sigma=30)):
+        ...     train(model)
     """
 
-    train_counts: Any = None
+    train_counts: Array | None = None
     sigma: float = 1.0
-    seen: Any = None
+    seen: Classes | None = None
 
     def __post_init__(self) -> None:
         if not 0 < self.sigma < math.inf:
             raise InputError(f"σ must be a positive number, not {self.sigma}")
 
+    def __repr__(self) -> str:
+        return f"<ZLA σ = {self.sigma:g}>"
+
     def offset(self) -> Tensor:
+        """Return the offset of each class, on the device of `train_counts`."""
         if self.train_counts is None:
             raise InputError("ZLA needs train_counts: how often the loss sees each class")
-        counts = torch.as_tensor(self.train_counts).double().flatten()
+        given = torch.as_tensor(self.train_counts).flatten()
+        counts = np.array(given.tolist(), dtype=float)  # not every device has double precision
         if self.seen is None and (counts > 0).all():
             raise InputError("train_counts leaves no class unseen: give the unseen classes a count of 0, or give seen")
-        seen = seen_mask(counts > 0 if self.seen is None else self.seen, len(counts)).to(counts.device)
-        if not (counts[seen] > 0).all() or not counts.isfinite().all():
+        seen = seen_mask(counts > 0 if self.seen is None else self.seen, len(counts)).cpu().numpy()
+        if not (counts[seen] > 0).all() or not np.isfinite(counts).all():
             raise InputError("train_counts must be positive for every seen class")
-        within = torch.where(seen, self.sigma * counts / counts[seen].sum(), 1 / (~seen).sum().double())
-        return (within / (1 + self.sigma)).log().float()
+        prior = np.where(seen, self.sigma * counts / counts[seen].sum(), 1 / (~seen).sum()) / (1 + self.sigma)
+        return torch.from_numpy(np.log(prior).astype(np.float32)).to(given.device)
 
 
 class ZLALoss(nn.Module):
-    """Cross-entropy with the ZLA offset, for logits or log-probabilities over all classes.
+    """Cross-entropy with the ZLA offset, for a training loop of your own.
 
-    >>> loss = ZLALoss(train_counts, sigma=30)(model(features), labels)
+    Args:
+        train_counts: How often the loss sees each class, with 0 for unseen classes.
+        sigma: p0(seen) / p0(unseen).
+        seen: The seen classes, as a mask or as ids. Needed where the counts include generated samples.
+
+    Example:
+        >>> loss = ZLALoss(train_counts, sigma=30)(model(features), labels)
     """
 
     offset: Tensor
 
-    def __init__(self, train_counts: Any, sigma: float, seen: Any = None) -> None:
+    def __init__(self, train_counts: Array, sigma: float, seen: Classes | None = None) -> None:
         super().__init__()
+        self.sigma = sigma
         self.register_buffer("offset", ZLA(train_counts, sigma, seen).offset())
 
     def forward(self, scores: Tensor, labels: Tensor) -> Tensor:
+        """Compute the loss.
+
+        Args:
+            scores: Logits or log-probabilities over all classes.
+            labels: The true column of each sample.
+
+        Returns:
+            The mean over the batch.
+        """
         return nn.functional.cross_entropy(widen(scores) + self.offset.to(scores.device), labels)
+
+    def extra_repr(self) -> str:
+        """Return what `print(loss)` shows."""
+        return f"classes={len(self.offset)}, sigma={self.sigma:g}"

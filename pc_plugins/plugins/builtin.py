@@ -1,8 +1,10 @@
 """The built-in methods and report formats, offered through the same hooks as anyone's."""
 
-from pc_plugins.hooks.specs import Format, hookimpl
-from pc_plugins.methods.correction import Method
+from collections.abc import Callable
+
+from pc_plugins.hooks.specs import hookimpl
 from pc_plugins.methods.match import match
+from pc_plugins.methods.method import Method
 from pc_plugins.methods.offsets import cs, none, pc
 from pc_plugins.methods.refine import refine
 from pc_plugins.reports.page import as_html
@@ -12,11 +14,19 @@ from pc_plugins.reports.text import as_junit, as_latex, as_markdown, as_text
 
 @hookimpl
 def pc_methods() -> dict[str, Method]:
-    return {"none": none, "cs": cs, "pc": pc, "match": match, "refine": refine}
+    """No correction, calibrated stacking, prior correction, and ours."""
+    return {
+        "none": Method(none, transductive=False),
+        "cs": Method(cs, transductive=False),
+        "pc": Method(pc),
+        "match": Method(match),
+        "refine": Method(refine),
+    }
 
 
 @hookimpl
-def pc_formats() -> dict[str, Format]:
+def pc_formats() -> dict[str, Callable[..., str]]:
+    """Every format that has an option of its own."""
     return {
         "text": as_text,
         "json": as_json,

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pc_plugins.errors import InputError, some
-from pc_plugins.reports.report import Check, Report
+from pc_plugins.reports.findings import Check
+from pc_plugins.reports.report import Report
 
 _NUMBER = r"\d+(?:\.\d*)?|\.\d+"
 _NAME = r"[a-z][\w-]*?"

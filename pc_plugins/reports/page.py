@@ -5,7 +5,8 @@ import io
 from collections.abc import Sequence
 
 from pc_plugins.reports import layout
-from pc_plugins.reports.report import Check, Report
+from pc_plugins.reports.findings import Check
+from pc_plugins.reports.report import Report
 
 
 def _headline(reports: Sequence[Report]) -> str:
@@ -59,4 +60,4 @@ def as_html(reports: Sequence[Report]) -> str:
 
     templates = jinja2.Environment(loader=jinja2.PackageLoader("pc_plugins.reports", "."), autoescape=True)
     page = templates.get_template("page.html.jinja")
-    return page.render(reports=reports, layout=layout, headline=_headline(reports), pictures=_images)
+    return page.render(reports=reports, layout=layout, headline=_headline(reports), images=_images)

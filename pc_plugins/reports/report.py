@@ -1,81 +1,50 @@
-"""What a comparison found. The JSON form holds all of it."""
+"""A report, and its JSON form, which holds all of it."""
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from typing import Any
 
 from pc_plugins.errors import InputError
 from pc_plugins.files.disk import PathLike, check_version, reading
+from pc_plugins.reports.findings import Aside, Check, Findings, Result
+from pc_plugins.reports.text import as_text
 
-FORMAT = 1
-
-
-@dataclass
-class Result:
-    """One method's figures, in percent. Intervals are two-sided, at 95%."""
-
-    U: float
-    S: float
-    H: float
-    A: float
-    UU: float
-    SS: float
-    AUSUC: float
-    interval: list[float]
-    versus: dict[str, list[float]]
-    """For each other method, the interval of this H minus that one."""
-    fitted: list[dict[str, Any]]
-    """The scalars of each fold's correction."""
-    per_class: list[float | None]
+FORMAT = 2
 
 
-@dataclass
-class Aside:
-    """A figure that is shown beside the methods, but was not made under the report's protocol."""
+class Report(Findings):
+    """What `compare`, `run` and `train` found. `print()` shows its table.
 
-    U: float
-    S: float
-    H: float
-    note: str
+    Attributes:
+        name: That of the scores.
+        protocol: Which samples the corrections were fitted on.
+        seed: Of the folds and the intervals.
+        methods: For each method its `U`, `S`, `H`, `A`, `UU`, `SS` and `AUSUC` in percent, the `interval` of H, and
+            the plugins' `metrics`.
+        rows: The number of samples.
+        seen: Whether each class is seen.
+        class_names: One per class.
+        sha256: The hash of the scores.
+        val_sha256: That of the validation scores, if there were any.
+        versions: Of pc-plugins, torch and Python.
+        settings: Those that the methods were given.
+        notes: How the scores were read or made.
+        asides: Figures that stand outside the protocol, such as `applied`.
+        checks: The verdict on each requirement. `passed` says whether all are met.
+        run: How `run` or `train` made the scores.
+        figures: The data that the figures are drawn from.
 
-
-@dataclass
-class Check:
-    rule: str
-    passed: bool
-    message: str
-
-
-@dataclass
-class Report:
-    name: str
-    protocol: str
-    seed: int
-    methods: dict[str, Result]
-    rows: int
-    seen: list[bool]
-    class_names: list[str]
-    sha256: str
-    val_sha256: str | None
-    versions: dict[str, str]
-    settings: dict[str, Any]
-    notes: list[str]
-    asides: dict[str, Aside] = field(default_factory=dict)
-    checks: list[Check] = field(default_factory=list)
-    run: dict[str, Any] = field(default_factory=dict)
-    """How `run` or `train` made the scores."""
-    figures: dict[str, Any] = field(default_factory=dict)
-    """The data that the figures are drawn from."""
-
-    @property
-    def passed(self) -> bool:
-        return all(check.passed for check in self.checks)
+    Example:
+        >>> report = compare("scores.npz", require="pc>cs")
+        >>> print(report, report.methods["pc"].H, report.passed)
+    """
 
     def __str__(self) -> str:
-        from pc_plugins.reports.text import as_text
-
         return as_text([self])
+
+    def __repr__(self) -> str:
+        return f"<Report {self.name} under {self.protocol}: {', '.join(self.methods)}>"
 
 
 def as_json(reports: Sequence[Report]) -> str:
@@ -86,14 +55,40 @@ def as_json(reports: Sequence[Report]) -> str:
 
 
 def load_reports(path: PathLike) -> list[Report]:
+    """Read a JSON report of this or any earlier release.
+
+    Args:
+        path: A file that `--json`, `save_report`, `run` or `train` wrote.
+
+    Returns:
+        One report for each score file that it covers.
+
+    Example:
+        >>> (report,) = load_reports("results/report.json")
+    """
     with reading(path) as path:
         stored = json.loads(path.read_text(encoding="utf-8-sig"))
         if not isinstance(stored, dict) or "format" not in stored:
             raise InputError("this is not a report written by pc-plugins")
-        check_version(stored.pop("format"), FORMAT, "report")
-        reports = [Report(**one) for one in stored.get("reports", [stored])]
-        for report, one in zip(reports, stored.get("reports", [stored]), strict=True):
-            report.methods = {name: Result(**result) for name, result in one["methods"].items()}
-            report.asides = {name: Aside(**aside) for name, aside in one["asides"].items()}
-            report.checks = [Check(**check) for check in one["checks"]]
-        return reports
+        version = stored.pop("format")
+        reports = stored.get("reports", [stored])
+        if version == 1:
+            for fields in reports:
+                _upgrade_from_1(fields)
+        else:
+            check_version(version, FORMAT, "report")
+        return [_from_fields(fields) for fields in reports]
+
+
+def _upgrade_from_1(fields: dict[str, Any]) -> None:
+    """Format 1 does not say which methods are transductive. One that was not built in counts as such."""
+    for name, result in fields["methods"].items():
+        result["transductive"] = name not in ("none", "cs", "pc-share")
+
+
+def _from_fields(fields: dict[str, Any]) -> Report:
+    report = Report(**fields)
+    report.methods = {name: Result(**result) for name, result in fields["methods"].items()}
+    report.asides = {name: Aside(**aside) for name, aside in fields["asides"].items()}
+    report.checks = [Check(**check) for check in fields["checks"]]
+    return report

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from pc_plugins.reports import layout
-from pc_plugins.reports.report import Check, Report
+from pc_plugins.reports.findings import Check, Findings
 
 
 def _printable(text: str) -> str:
@@ -29,12 +29,12 @@ def _aligned(table: layout.Table) -> list[str]:
     return lines
 
 
-def _remarks(reports: Sequence[Report]) -> list[str]:
+def _remarks(reports: Sequence[Findings]) -> list[str]:
     movers = layout.movers_line(reports[0]) if len(reports) == 1 else []
     return movers + layout.notes(reports)
 
 
-def as_text(reports: Sequence[Report]) -> str:
+def as_text(reports: Sequence[Findings]) -> str:
     """Render the reports for a terminal."""
     paragraphs = [
         [layout.title(reports), layout.protocol(reports)],
@@ -64,7 +64,7 @@ def _markdown_bullets(lines: Sequence[str]) -> str:
     return "\n".join(f"- {_markdown_escaped(line)}" for line in lines)
 
 
-def as_markdown(reports: Sequence[Report]) -> str:
+def as_markdown(reports: Sequence[Findings]) -> str:
     """Render the reports as Markdown, with the accuracy per class folded away."""
     blocks = [
         f"### {_markdown_escaped(layout.title(reports))}",
@@ -108,9 +108,9 @@ def _latex_row(cells: Sequence[str]) -> str:
     return " & ".join(map(_latex_escaped, cells)) + r" \\"
 
 
-def as_latex(reports: Sequence[Report]) -> str:
-    """Render the first six columns of the main table for booktabs, with the notes in its caption."""
-    header, *rows = [row[:6] for row in layout.main_table(reports)]
+def as_latex(reports: Sequence[Findings]) -> str:
+    """Render the main table without its minor columns for booktabs, with the notes in its caption."""
+    header, *rows = layout.main_table(reports, minor_columns=False)
     alignment = "l" + "r" * (len(header) - 1)
     sentences = [f"{layout.title(reports)}.", layout.protocol(reports), *_remarks(reports)]
     caption = _latex_escaped(" ".join(sentences))
@@ -131,7 +131,7 @@ def as_latex(reports: Sequence[Report]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _junit_suite(report: Report) -> ElementTree.Element:
+def _junit_suite(report: Findings) -> ElementTree.Element:
     """A test case for each rule; without rules, one case that passes."""
     name = _printable(report.name)
     text = as_text([report])
@@ -149,7 +149,7 @@ def _junit_suite(report: Report) -> ElementTree.Element:
     return suite
 
 
-def as_junit(reports: Sequence[Report]) -> str:
+def as_junit(reports: Sequence[Findings]) -> str:
     """Render the reports as JUnit XML, with a test suite for each."""
     root = ElementTree.Element("testsuites", name="pc-plugins")
     for report in reports:

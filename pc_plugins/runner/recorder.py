@@ -5,23 +5,23 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from pc_plugins.comparison import labels_digest
 from pc_plugins.errors import InputError
 from pc_plugins.hooks.capture import Rows
 from pc_plugins.hooks.launch import Launch
 from pc_plugins.hooks.tap import Tap
-from pc_plugins.reports.report import Aside
-from pc_plugins.results import discard_earlier, stamps
+from pc_plugins.reports.findings import Aside
+from pc_plugins.results import ResultsFolder
 from pc_plugins.runner.snapshots import Snapshot, SnapshotWriter
 from pc_plugins.scores.accuracy import Accuracy
+from pc_plugins.scores.scores import labels_digest
 from pc_plugins.scores.shard import world
 
 
 class Recorder:
-    def __init__(self, tap: Tap, launch: Launch) -> None:
+    def __init__(self, tap: Tap, launch: Launch, folder: ResultsFolder) -> None:
         self.tap, self.launch = tap, launch
         self.keeper: SnapshotWriter | None = None
-        self.count, self.unusable, self.started = 0, "", stamps(launch.out)
+        self.count, self.unusable, self.folder = 0, "", folder
         self.asides: dict[str, Aside] = {}
         self._pick = (0.0, 0.0, -1.0), 0
 
@@ -68,7 +68,7 @@ class Recorder:
         if not rank or rows.held is not None:
             self.keeper.keep(Snapshot(self.count, scores, {what: named for what, named in tensors.items() if named}))
         if first and not rank and self.keeper.path.exists():
-            discard_earlier(self.launch.out, self.started)
+            self.folder.discard_earlier()
 
     def _weights(self) -> dict[str, Tensor]:
         found = self.tap.at._read("weights", self.tap.adapter.weights)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pc_plugins import results
-from pc_plugins.comparison import compare, method_names, save_report
+from pc_plugins.comparison import compare
 from pc_plugins.errors import InputError, PatchError, some
 from pc_plugins.files.disk import PathLike, sha256
 from pc_plugins.files.tensors import load_correction
@@ -17,7 +17,10 @@ from pc_plugins.hooks.patches import Patches
 from pc_plugins.hooks.tap import Tap
 from pc_plugins.methods.correction import Correction
 from pc_plugins.methods.zla import ZLA
-from pc_plugins.reports.report import Aside, Report
+from pc_plugins.plugins.selection import choose_methods, method_names
+from pc_plugins.rendering import save_report
+from pc_plugins.reports.findings import Aside
+from pc_plugins.reports.report import Report
 from pc_plugins.runner.ending import exit_status, process_group_kept
 from pc_plugins.runner.recorder import Recorder
 from pc_plugins.runner.repos import recognise
@@ -57,7 +60,9 @@ def run(
     adjustment = None if zla is None else ZLA(sigma=zla)
     _check_request(chosen, loaded, zlap)
     seen, methods = given_seen(chosen, None, loaded, adjustment), method_names(methods)
-    out = results.reserve(out, overwrite)
+    fitted = choose_methods(methods, {})
+    folder = results.ResultsFolder(out, overwrite, ["psvma/*"])
+    out = folder.path
 
     with Patches(script=script.stem) as sites:
         given = {key: str(value) for key, value in (settings or {}).items()}
@@ -68,7 +73,7 @@ def run(
         if chosen.configure:
             chosen.configure(launch)
         launch.check_settings()
-        tap.on_evaluation = recorder = Recorder(tap, launch)
+        tap.on_evaluation = recorder = Recorder(tap, launch, folder)
         for role, target in chosen.targets():
             sites.wrap(target, tap.around(role), optional=role in chosen.watch)
         try:
@@ -88,7 +93,7 @@ def run(
     report.asides = recorder.asides
     report.run = launch.record | {"status": status, "evaluations": recorder.count, "zla": zla}
     report.notes += _notes(report.run, recorder.unusable)
-    results.finish(out, scores, report, methods)
+    folder.finish(scores, report, fitted)
     if zlap and not status and not world()[0]:
         _add_zlap(report, out, Recipe(sigma=zla, seed=seed), launch.device)
     return Run(status, None if world()[0] else report, out)

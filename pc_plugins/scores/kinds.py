@@ -22,7 +22,7 @@ def check_kind(kind: str) -> Kind:
 
 
 def guess_kind(values: Tensor) -> Kind:
-    """The kind that these rows look like. Rows of probabilities may sum to less than 1."""
+    """The kind that these scores look like. A sample's probabilities may sum to less than 1."""
     values = values.float()
     if values.min() >= 0 and values.sum(-1).max() <= 1.02:
         return "probabilities"
@@ -37,21 +37,23 @@ def widen(values: Tensor) -> Tensor:
 
 
 def to_logits(values: Tensor, kind: Kind, floor: float | None = None) -> Tensor:
-    """Finite logits, always in a new tensor. A class with no probability at all gets the logit `floor`."""
+    """Logits, always in a new tensor. If `floor` is given, a class with no probability at all gets that logit."""
     wide = widen(values)
-    if kind == "probabilities":
-        info = torch.finfo(values.dtype)
-        return wide.log().clamp_min(math.log(info.tiny * info.eps) if floor is None else floor)
-    if floor is not None:
-        return wide.clamp_min(floor)
-    lowest = wide.detach().nan_to_num(neginf=math.inf).amin(-1, keepdim=True)
-    return wide.clamp_min(lowest - 20)
+    if kind != "probabilities":
+        return wide.clone() if floor is None else wide.masked_fill(wide.isneginf(), floor)
+    if floor is None:
+        info = torch.finfo(values.dtype if values.is_floating_point() else wide.dtype)
+        floor = math.log(info.tiny * info.eps)
+    is_zero = wide == 0
+    return wide.masked_fill(is_zero, 1).log().masked_fill(is_zero, floor)  # log(0) would give a gradient of NaN
 
 
 def from_logits(logits: Tensor, kind: Kind, dtype: torch.dtype) -> Tensor:
     """The inverse of `to_logits`, normalised again."""
-    if kind != "logits":
-        logits = logits.softmax(-1) if kind == "probabilities" else logits.log_softmax(-1)
+    if kind == "probabilities":
+        logits = logits.softmax(-1)
+    elif kind == "log-probabilities":
+        logits = logits.log_softmax(-1)
     elif dtype.itemsize < 4:
         # Half precision is finest near zero: with the winner there, rounding cannot change the prediction.
         logits = (logits - logits.amax(-1, keepdim=True).detach()).clamp_min(torch.finfo(dtype).min)

@@ -1,58 +1,36 @@
-"""The scores that fitting looks at: all of them where they are few, otherwise each row's most likely classes."""
+"""The scores that fitting looks at: all of them where they are few, otherwise each sample's most likely classes."""
 
-import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from pc_plugins.scores.accuracy import GroupWinners
+from pc_plugins.scores.blocks import collect
 from pc_plugins.scores.shard import Shard
 
-BLOCK = 2**22
-"""Scores handled at a time."""
 WHOLE = 2**25
 """Up to this many scores, all are kept."""
 KEPT = 64
-"""Beyond that, each row keeps this many classes of each group."""
+"""Beyond that, each sample keeps this many classes of each group."""
 NARROW = 256
 """Up to this many classes, a CPU is several times faster on a matrix that is stored class by class."""
 
 
-def collect(parts: Iterator[Tensor], rows: int) -> Tensor:
-    """`torch.cat`, without keeping the parts: between large temporaries they would fragment gigabytes of heap."""
-    first = next(parts)
-    joined, start = first.new_empty(rows, *first.shape[1:]), 0
-    for part in chain([first], parts):
-        joined[start : (start := start + len(part))] = part
-    return joined
-
-
-class GroupWinners(NamedTuple):
-    """Each row's best seen and best unseen class, and by how much the seen one leads."""
-
-    margin: Tensor
-    seen: Tensor
-    unseen: Tensor
-
-    def predictions(self) -> Tensor:
-        """As `argmax` predicts: a tie goes to the lower column."""
-        seen_wins = (self.margin > 0) | ((self.margin == 0) & (self.seen < self.unseen))
-        return torch.where(seen_wins, self.seen, self.unseen)
-
-
 @dataclass(frozen=True, eq=False)
 class Shortlist:
+    """A samples x classes matrix, of which each sample holds some slots. The other entries count as absent."""
+
     values: Tensor
-    """Rows x slots. The first `split` slots hold seen classes."""
+    """Samples x slots. The first `split` slots hold seen classes."""
     columns: Tensor
-    """The class in each slot: one row for all where every class is kept."""
+    """The class in each slot: one row for all samples where every class is kept."""
     split: int
     classes: int
-    rows: int
+    samples: int
     """Over all ranks."""
     shard: Shard
     by_class: list[Tensor] = field(default_factory=list)
@@ -60,40 +38,43 @@ class Shortlist:
 
     @classmethod
     def whole(cls, logits: Tensor, seen: Tensor) -> "Shortlist":
+        """Every score of one matrix."""
         columns = (~seen).argsort(stable=True)[None]
-        narrow = len(seen) <= NARROW and not logits.is_cuda
-        values = logits.T[columns[0]].T if narrow else logits.gather(1, columns.expand(len(logits), -1))
+        if logits.is_cpu and len(seen) <= NARROW:
+            values = logits.T[columns[0]].T
+        else:
+            values = logits.gather(1, columns.expand(len(logits), -1))
         return cls(values, columns, int(seen.sum()), len(seen), len(logits), Shard())
 
     @classmethod
-    def of(cls, blocks: Callable[[], Iterable[Tensor]], rows: int, seen: Tensor, shard: Shard) -> "Shortlist":
-        if rows * len(seen) <= WHOLE or len(seen) <= 2 * KEPT:
+    def of(cls, blocks: Callable[[], Iterable[Tensor]], samples: int, seen: Tensor, shard: Shard) -> "Shortlist":
+        """From a matrix that `blocks()` reads in pieces."""
+        if samples * len(seen) <= WHOLE or len(seen) <= 2 * KEPT:
             parts = list(blocks())
-            return replace(cls.whole(parts[0] if len(parts) == 1 else torch.cat(parts), seen), rows=rows, shard=shard)
-        moments = torch.zeros(2, len(seen), device=seen.device)
-        for block in blocks():
-            behind = block - block.amax(1, keepdim=True)
-            moments[0] += behind.sum(0)
-            moments[1] += behind.square_().sum(0)
-        usual, square = shard.total(moments) / rows
-        spread = (square - usual**2).clamp_min(1e-6 * square + 1e-30).sqrt()
+            logits = parts[0] if len(parts) == 1 else torch.cat(parts)
+            return replace(cls.whole(logits, seen), samples=samples, shard=shard)
+
+        usual, spread = _usual_gaps(blocks(), samples, seen, shard)
         groups = [seen.nonzero()[:, 0], (~seen).nonzero()[:, 0]]
         sizes = [min(KEPT, len(group)) for group in groups]
-        values, start = usual.new_empty(shard.count(rows), sum(sizes)), 0
+        values = usual.new_empty(shard.count(samples), sum(sizes))
         columns = torch.empty_like(values, dtype=torch.long)
+        start = 0
         for block in blocks():
-            here = slice(start, start := start + len(block))
-            behind = block - block.amax(1, keepdim=True)
-            kept = [_likely(behind, group, usual, spread, size) for group, size in zip(groups, sizes, strict=True)]
-            columns[here] = torch.cat(kept, 1)
+            here = slice(start, start + len(block))
+            gaps = block - block.amax(1, keepdim=True)
+            columns[here] = torch.cat([_likely(gaps, group, usual, spread) for group in groups], 1)
             values[here] = block.gather(1, columns[here])
-        return cls(values, columns, sizes[0], len(seen), rows, shard)
+            start = here.stop
+        return cls(values, columns, sizes[0], len(seen), samples, shard)
 
     @property
     def is_whole(self) -> bool:
+        """Whether every class is kept."""
         return self.values.shape[1] == self.classes
 
     def having(self, values: Tensor) -> "Shortlist":
+        """Other values in the same slots."""
         return replace(self, values=values)
 
     def spread(self, per_class: Tensor) -> Tensor:
@@ -101,90 +82,113 @@ class Shortlist:
         return per_class.index_select(0, self.columns.flatten()).view(self.columns.shape)
 
     def plus(self, bias: Tensor) -> "Shortlist":
+        """With one number added to each class."""
         return self.having(self.values + self.spread(bias))
 
     def softmax(self) -> "Shortlist":
-        # The floor keeps denormal numbers, which are slow, out of what follows.
-        odds = (self.values - self.values.amax(1, keepdim=True)).clamp_min_(-45).exp_()
+        """Over each sample's slots."""
+        gaps = self.values - self.values.amax(1, keepdim=True)
+        odds = gaps.clamp_min_(-45).exp_()  # the floor keeps denormal numbers, which are slow, out of what follows
         return self.having(odds.div_(odds.sum(1, keepdim=True)))
 
-    @cached_property
-    def _sparse(self) -> Tensor:
-        starts = torch.arange(len(self.values) + 1, device=self.values.device) * self.values.shape[1]
-        return _csr(starts, self.columns.flatten(), self.values.flatten(), self.classes)
-
-    @cached_property
-    def _transposed(self) -> Tensor:
-        if not self.by_class:
-            order = self.columns.flatten().int().argsort(stable=True).int()
-            starts = torch.nn.functional.pad(self.columns.flatten().bincount(minlength=self.classes).cumsum(0), (1, 0))
-            self.by_class.extend([order, starts, order // self.values.shape[1]])
-        order, starts, rows = self.by_class
-        return _csr(starts, rows, self.values.flatten().index_select(0, order), len(self.values))
-
-    def row_sums(self, per_class: Tensor) -> Tensor:
+    def sample_sums(self, per_class: Tensor) -> Tensor:
         """The matrix times a vector."""
-        return self.values @ self.spread(per_class)[0] if self.is_whole else self._sparse @ per_class
+        if self.is_whole:
+            return self.values @ self.spread(per_class)[0]
+        return self.spread(per_class).mul_(self.values).sum(1)
 
-    def class_sums(self, per_row: Tensor) -> Tensor:
-        """The transposed matrix times a vector, or times one feature vector per row."""
-        if not self.is_whole:
-            return self.shard.total(self._transposed @ per_row)
-        sums = self.values.T @ per_row
-        return self.shard.total(torch.empty_like(sums).index_copy_(0, self.columns[0], sums))
+    def class_sums(self, per_sample: Tensor) -> Tensor:
+        """The transposed matrix times a vector, or times one feature vector per sample."""
+        if self.is_whole:
+            by_slot = self.values.T @ per_sample
+            return self.shard.total(torch.empty_like(by_slot).index_copy_(0, self.columns[0], by_slot))
+        samples, starts, values = self._sorted_by_class
+        table = per_sample if per_sample.ndim == 2 else per_sample[:, None]
+        sums = functional.embedding_bag(samples, table, starts, mode="sum", per_sample_weights=values)
+        return self.shard.total(sums.view(self.classes, *per_sample.shape[1:]))
 
-    def column_means(self, per_row: Tensor | None = None) -> Tensor:
-        """The mean of each class's column, with the rows weighted if asked."""
-        return self.class_sums(self.values.new_ones(len(self.values)) if per_row is None else per_row) / self.rows
+    @cached_property
+    def _sorted_by_class(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Each slot's sample, where each class starts, and each slot's value."""
+        if not self.by_class:
+            classes = self.columns.flatten()
+            order = classes.int().argsort(stable=True).int()
+            counts = classes.bincount(minlength=self.classes)
+            starts = (counts.cumsum(0) - counts).int()
+            self.by_class.extend([order, order // self.values.shape[1], starts])
+        order, samples, starts = self.by_class
+        return samples, starts, self.values.flatten().index_select(0, order)
+
+    def column_means(self, per_sample: Tensor | None = None) -> Tensor:
+        """The mean of each class's column, with the samples weighted if asked."""
+        if per_sample is None:
+            per_sample = self.values.new_ones(len(self.values))
+        return self.class_sums(per_sample) / self.samples
 
     def products(self, features: Tensor, per_class: Tensor) -> Tensor:
-        """For each slot, its row's feature vector times its class's."""
+        """For each slot, its sample's feature vector times its class's."""
         if self.is_whole:
             return features @ per_class[self.columns[0]].T
-        parts = zip(self.columns.split(128), features.split(128), strict=True)
-        found = ((torch.embedding(per_class, columns) @ part[:, :, None])[:, :, 0] for columns, part in parts)
-        return collect(found, len(features))
 
-    def take(self, rows: Tensor) -> "Shortlist":
-        """Some of the rows held here, by position."""
-        columns = self.columns if self.is_whole else self.columns[rows]
-        return replace(self, values=self.values[rows], columns=columns, by_class=[])
+        def multiply(columns: Tensor, part: Tensor) -> Tensor:
+            return (torch.embedding(per_class, columns) @ part[:, :, None])[:, :, 0]
+
+        return collect(map(multiply, self.columns.split(128), features.split(128)), len(features))
+
+    def take(self, positions: Tensor) -> "Shortlist":
+        """Some of the samples held here."""
+        columns = self.columns if self.is_whole else self.columns[positions]
+        return replace(self, values=self.values[positions], columns=columns, by_class=[])
 
     @cached_property
     def scale(self) -> float:
-        """The root mean square distance of a score from its row's mean."""
-        unit = float(self.shard.total(self.values.abs().amax(1).sum(dtype=torch.float64))) / self.rows or 1.0
-        variance = (self.values / unit).var(1, correction=0).sum()
-        return unit * float(self.shard.total(variance) / self.rows) ** 0.5 or 1.0
+        """The root mean square distance of a score from its sample's mean."""
+        largest = self.values.abs().amax(1).cpu().sum(dtype=torch.float64)
+        unit = float(self.shard.total(largest)) / self.samples or 1.0  # keeps the squares within single precision
+        variance = self.shard.total((self.values / unit).var(1, correction=0).sum()) / self.samples
+        return unit * float(variance) ** 0.5 or 1.0
 
     def winners(self) -> GroupWinners:
-        tops, winners = [], []
-        for group in slice(self.split), slice(self.split, None):
-            top, slot = _row_max(self.values[:, group])
-            tops.append(top)
-            columns = self.columns[:, group]
-            winners.append(
-                columns[0].index_select(0, slot) if self.is_whole else columns.gather(1, slot[:, None])[:, 0]
-            )
-        return GroupWinners(*map(self.shard.gather, (tops[0] - tops[1], *winners)))
+        """For the samples of all ranks, on the CPU."""
+        seen_top, seen_class = self._best(slice(self.split))
+        unseen_top, unseen_class = self._best(slice(self.split, None))
+        fields = seen_top - unseen_top, seen_class, unseen_class
+        return GroupWinners(*(self.shard.gather(values).cpu() for values in fields))
 
-
-def _csr(starts: Tensor, columns: Tensor, values: Tensor, width: int) -> Tensor:
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # that sparse tensors are in beta
-        return torch.sparse_csr_tensor(starts.int(), columns.int(), values, (len(starts) - 1, width))
+    def _best(self, group: slice) -> tuple[Tensor, Tensor]:
+        """Each sample's top score among these slots, and its class."""
+        top, slot = _row_max(self.values[:, group])
+        columns = self.columns[:, group]
+        if self.is_whole:
+            return top, columns[0].index_select(0, slot)
+        return top, columns.gather(1, slot[:, None])[:, 0]
 
 
 def _row_max(values: Tensor) -> tuple[Tensor, Tensor]:
     """`values.max(1)`. Where rows are adjacent in memory, pooling gives the same, ties included, and is vectorised."""
     if values.stride(0) != 1 or len(values) < 2:
         return values.max(1)
-    top, slot = torch.nn.functional.adaptive_max_pool2d(values.T[None, :, None].permute(0, 3, 1, 2), (1, 1), True)
+    rows_as_channels = values.T[None, :, None].permute(0, 3, 1, 2)
+    top, slot = functional.adaptive_max_pool2d(rows_as_channels, (1, 1), True)
     return top.flatten(), slot.flatten()
 
 
-def _likely(behind: Tensor, group: Tensor, usual: Tensor, spread: Tensor, size: int) -> Tensor:
+def _usual_gaps(blocks: Iterable[Tensor], samples: int, seen: Tensor, shard: Shard) -> tuple[Tensor, Tensor]:
+    """For each class, the mean and the standard deviation of its gap to a sample's top score."""
+    moments = torch.zeros(2, len(seen), device=seen.device)
+    for block in blocks:
+        gaps = block - block.amax(1, keepdim=True)
+        moments[0] += gaps.sum(0)
+        moments[1] += gaps.square_().sum(0)
+    mean, square = shard.total(moments) / samples
+    return mean, (square - mean**2).clamp_min(1e-6 * square + 1e-30).sqrt()
+
+
+def _likely(gaps: Tensor, group: Tensor, usual: Tensor, spread: Tensor) -> Tensor:
     """A quarter by score, and the rest by how unusual the score is for its class, so that weak classes appear too."""
-    values = behind.gather(1, group.expand(len(behind), -1))
+    size = min(KEPT, len(group))
+    values = gaps.gather(1, group.expand(len(gaps), -1))
     top = values.topk(max(1, size // 4), sorted=False).indices
-    unusual = values.sub_(usual[group]).div_(spread[group]).scatter_(1, top, torch.inf)
-    return group[unusual.topk(size, sorted=False).indices.sort().values]
+    unusual = values.sub_(usual[group]).div_(spread[group])
+    kept = unusual.scatter_(1, top, torch.inf).topk(size, sorted=False).indices
+    return group[kept.sort().values]

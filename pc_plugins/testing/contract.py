@@ -16,8 +16,9 @@ from pc_plugins.hooks.tap import Tap
 from pc_plugins.methods.correction import Correction
 from pc_plugins.methods.zla import ZLA
 from pc_plugins.scores.accuracy import Accuracy
+from pc_plugins.scores.classes import seen_mask
 from pc_plugins.scores.kinds import guess_kind
-from pc_plugins.scores.scores import Scores, seen_mask
+from pc_plugins.scores.scores import Scores
 
 
 @dataclass

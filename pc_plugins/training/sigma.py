@@ -75,7 +75,7 @@ def carried_over(choice: Choice, task: Task, seen: Tensor, recipe: Recipe) -> fl
     held = held_out(task.labels, generator) & seen[task.labels]
     sigmas = _candidates(task, seen, WIDE_MULTIPLES)
     lost_shares = []
-    for classifier in fit_classifiers(task.training_rows(~held), seen, sigmas, recipe):
+    for classifier in fit_classifiers(task.with_training_samples(~held), seen, sigmas, recipe):
         predictions = classifier(task.features[held]).argmax(1)
         lost_shares.append(_lost(predictions, task.labels[held], seen))
     rising_shares = np.maximum.accumulate(lost_shares)

@@ -3,12 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from pc_plugins import results
-from pc_plugins.comparison import compare, method_names
+from pc_plugins.comparison import compare
 from pc_plugins.errors import InputError
 from pc_plugins.files.disk import PathLike, reading, sha256, writing
 from pc_plugins.files.scores import save_scores
@@ -16,7 +15,9 @@ from pc_plugins.files.task import Task
 from pc_plugins.files.tensors import read_tensors, write_tensors
 from pc_plugins.files.xlsa import read_xlsa
 from pc_plugins.machine import pick_device
+from pc_plugins.plugins.selection import choose_methods, method_names
 from pc_plugins.reports.report import Report
+from pc_plugins.results import ResultsFolder
 from pc_plugins.scores.scores import Scores
 from pc_plugins.training.classifiers import Classifier
 from pc_plugins.training.fitting import fit_classifiers
@@ -50,6 +51,7 @@ def train(
     embedding: str | None = None,
     save_val: bool = False,
     methods: str | Sequence[str] | None = None,
+    method_settings: Mapping[str, Any] | None = None,
     device: str | None = None,
     overwrite: bool = False,
 ) -> Report:
@@ -63,6 +65,7 @@ def train(
         embedding: Which class embedding to read from the folder: `sent` reads `sent_splits.mat`.
         save_val: Write `val_scores.npz` even if σ is not being chosen.
         methods: The methods to compare, as names or as one string with commas. None takes the default ones.
+        method_settings: Their settings, as `compare` takes them.
         device: Where to train, such as `cpu` or `cuda:1`. By default a GPU if there is one.
         overwrite: Replace the results of an earlier run in `out`.
 
@@ -77,11 +80,12 @@ def train(
         >>> print(report.run["sigma"], report.methods["none"].H)
     """
     recipe = recipe or Recipe()
-    methods = method_names(methods)
+    method_settings = method_settings or {}
+    chosen = choose_methods(method_names(methods), method_settings)
     device = pick_device(device)
     data = Path(data)
-    out = results.reserve(out, overwrite)
-    at_start = results.stamps(out)
+    folder = ResultsFolder(out, overwrite)
+    out = folder.path
 
     features_are_kept = data.is_file()
     if features_are_kept:
@@ -95,16 +99,16 @@ def train(
     scores = _test_scores(classifier, prepared)
     save_scores(scores, out / "scores.npz", overwrite=True)
     scores.sha256 = sha256(out / "scores.npz")
-    results.discard_earlier(out, at_start)
+    folder.discard_earlier()
     if prepared.choice:
         save_scores(prepared.choice.scores, out / "val_scores.npz", overwrite=True)
     _save_tensors(out, "classifier", classifier._asdict(), task.class_names)
     if not features_are_kept:
         _save_tensors(out, "features", vars(task) | {"seen": prepared.seen}, task.class_names)
 
-    report = compare(scores, methods, seed=recipe.seed)
+    report = compare(scores, list(chosen), seed=recipe.seed, **method_settings)
     _describe_training(report, prepared, data, device)
-    results.finish(out, scores, report, methods)
+    folder.finish(scores, report, chosen)
     return report
 
 
@@ -123,7 +127,7 @@ def _from_kept_features(
     if path.resolve().parent == out.resolve():
         raise InputError(f"{out} holds the run that made these features: choose another --out")
     task, seen = _read_kept_features(path, device)
-    real = task.training_rows(seen[task.labels])
+    real = task.with_training_samples(seen[task.labels])
     task = recentred(task, seen, recipe)
 
     # The generator that made them has seen every training class, so in validation `centers` stands in for it.
@@ -148,21 +152,19 @@ def _validation(real: Task, out: Path, recipe: Recipe, save_val: bool, overwrite
     """Rehearse on the training classes alone, if σ or the validation scores are wanted."""
     if not (save_val or recipe.chooses_sigma):
         return None
-    split = real.to("cpu").validation(recipe.seed)  # splitting takes float64, which Apple's GPUs lack
-    split = split.to(real.features.device)
+    split = real.validation(recipe.seed)
     task = with_generated(split, recipe, out / "validation-generator.safetensors", overwrite)
     return validate(task, split.seen, recipe)
 
 
 def _test_scores(classifier: Classifier, prepared: _Prepared) -> Scores:
-    """On the CPU, since the comparison works in float64."""
     task = prepared.task
     return Scores(
-        classifier(task.test_features).cpu(),
-        task.test_labels.cpu(),
-        prepared.seen.cpu(),
+        classifier(task.test_features),
+        task.test_labels,
+        prepared.seen,
         class_names=task.class_names,
-        train_counts=prepared.real_counts.cpu(),
+        train_counts=prepared.real_counts,
         name=f"{prepared.source} + {prepared.recipe.classifier}",
     )
 

@@ -1,0 +1,61 @@
+"""Working through a large matrix a few megabytes at a time."""
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+import torch
+from torch import Tensor
+
+BLOCK = 2**22
+"""Scores handled at a time."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A matrix of logits that is too large to hold: `read(start, stop)` returns some of its rows."""
+
+    shape: tuple[int, int]
+    read: Callable[[int, int], Tensor]
+    device = torch.device("cpu")
+
+    def __getitem__(self, rows: slice) -> Tensor:
+        start, stop, _ = rows.indices(self.shape[0])
+        return self.read(start, stop)
+
+    def select(self, rows: Tensor) -> "Stored":
+        """The matrix of these rows, given in ascending order."""
+
+        def read(start: int, stop: int) -> Tensor:
+            wanted = rows[start:stop]
+            if not len(wanted):
+                return self.read(0, 1)[:0].clone()
+            first, last = int(wanted[0]), int(wanted[-1])
+            return self.read(first, last + 1).index_select(0, wanted - first)
+
+        return Stored((len(rows), self.shape[1]), read)
+
+
+def spans(rows: int, columns: int) -> Iterator[slice]:
+    """The rows of each block. A matrix without rows has one empty block, so that its rank joins every sum."""
+    step = max(1, BLOCK // columns)
+    for start in range(0, max(rows, 1), step):
+        yield slice(start, start + step)
+
+
+def collect(parts: Iterator[Tensor], rows: int) -> Tensor:
+    """`torch.cat`, without keeping the parts: between large temporaries they would fragment gigabytes of heap."""
+    first = next(parts)
+    joined = first.new_empty(rows, *first.shape[1:])
+    start = 0
+    for part in chain([first], parts):
+        joined[start : start + len(part)] = part
+        start += len(part)
+    return joined
+
+
+def checksums(blocks: Iterable[Tensor]) -> Tensor:
+    """One number per row, which is the same for rows that are the same bit for bit."""
+    rows = (row for block in blocks for row in block.contiguous().cpu().numpy())
+    return torch.tensor([zlib.crc32(row) for row in rows], dtype=torch.long)

@@ -1,0 +1,50 @@
+"""Class ids and the mask of seen classes, checked."""
+
+from collections.abc import Iterable
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from pc_plugins.errors import InputError
+
+Array = Tensor | ArrayLike
+"""Whatever `torch.as_tensor` takes."""
+Classes = Array | Iterable[int]
+"""Some of the classes, as a mask or as 0-based ids."""
+
+
+def seen_mask(seen: Classes, classes: int) -> Tensor:
+    """`seen` as a mask, from a mask or from the 0-based ids of the seen classes."""
+    is_plain_iterable = isinstance(seen, Iterable) and not hasattr(seen, "shape")
+    given = torch.as_tensor(list(seen) if is_plain_iterable else seen).flatten()  # type: ignore[arg-type]
+    if not is_mask(given, classes):
+        mask = torch.zeros(classes, dtype=torch.bool, device=given.device)
+        mask[check_columns(given, classes, "seen class")] = True
+    elif len(given) == classes:
+        mask = given.bool()
+    else:
+        raise InputError(f"seen has {len(given)} entries, but the scores have {classes} classes")
+    if mask.all() or not mask.any():
+        missing = "unseen" if mask.all() else "seen"
+        raise InputError(f"there is no {missing} class: seen must mark some classes, not all")
+    return mask
+
+
+def is_mask(given: Tensor, classes: int) -> bool:
+    """Whether a vector marks classes, as opposed to listing their ids."""
+    if given.dtype == torch.bool:
+        return True
+    return len(given) >= min(classes, 3) and bool(((given == 0) | (given == 1)).all())
+
+
+def check_columns(ids: Tensor, classes: int, what: str) -> Tensor:
+    """The ids as integers, each of which names one of the columns."""
+    columns = ids.long()
+    bad = (columns < 0) | (columns >= classes)
+    if ids.is_floating_point():
+        bad |= columns != ids
+    if bad.any():
+        first = ids[int(bad.nonzero()[0])].item()
+        raise InputError(f"{what} {first:g} is out of range: expected whole numbers from 0 to {classes - 1}")
+    return columns
