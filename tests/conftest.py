@@ -38,6 +38,21 @@ def cli(capsys, tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def offer():
+    """Registers what the listing hooks return, as in `offer(methods={"mine": fit})`, until the test ends."""
+
+    def register(**offers):
+        hooks = {f"pc_{kind}": pc_plugins.hookimpl(returning(value)) for kind, value in offers.items()}
+        pc_plugins.register(type("Offer", (), hooks))
+
+    def returning(value):
+        return lambda: value
+
+    yield register
+    registry._registry.cache_clear()
+
+
+@pytest.fixture
 def refused(cli):
     """The one-line message of a command that must exit with status 2."""
 

@@ -31,6 +31,7 @@ app.command(context_settings=_SCRIPT_ARGUMENTS)(models.find)
 
 
 def main(args: list[str] | None = None) -> None:
+    """Run a command. An error of ours becomes one message and status 2."""
     try:
         app(args, prog_name="pc-plugins")
     except Error as error:

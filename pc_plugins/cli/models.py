@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import pc_plugins
-from pc_plugins.cli.options import Force, Methods, Plugins, Seed, load_plugins, pairs
+from pc_plugins.cli.options import Force, Methods, Plugins, Seed, Settings, load_plugins, method_settings, pairs
 from pc_plugins.cli.output import Output, Require, planned, publish
 
 Script = Annotated[Path, Argument(help="What you would give to python. Our options come before it.")]
@@ -27,7 +27,8 @@ def demo(
     """Train a small model on data made on the spot, patch it, and compare."""
     from pc_plugins.demo import demo_scores
 
-    outputs, scores = planned(None, force, json=json, html=html), demo_scores(seed)
+    outputs = planned(None, force, json=json, html=html)
+    scores = demo_scores(seed)
     if save:
         pc_plugins.save_scores(scores, save, overwrite=force)
     report = pc_plugins.compare(scores, seed=seed, require=require or (), figures=bool(html))
@@ -84,13 +85,14 @@ def train(
     ] = None,
     zla: Annotated[bool, Option(help="Train with the ZLA offset.")] = True,
     preset: Annotated[str, Option(metavar="default|paper", help="The settings to start from.")] = "default",
-    generated: Annotated[int | None, Option(help="Generated rows per unseen class.")] = None,
+    generated: Annotated[int | None, Option(help="Generated samples per unseen class.")] = None,
     epochs: Annotated[int | None, Option(help="Of the classifier.")] = None,
     generator_epochs: Annotated[int | None, Option(help="Of wgan or vae.")] = None,
     hidden: Annotated[int | None, Option(help="The width of wgan's or vae's hidden layers.")] = None,
     embedding: Annotated[str | None, Option(metavar="att|sent", help="Which <name>_splits.mat to read.")] = None,
     save_val: Annotated[bool, Option("--save-val", help="Write val_scores.npz even if σ is given.")] = False,
     methods: Methods = None,
+    settings: Settings = None,
     seed: Seed = 0,
     device: Device = None,
     plugin: Plugins = None,
@@ -111,19 +113,27 @@ def train(
         seed=seed,
     )
     report = pc_plugins.train(
-        data, out, recipe, embedding=embedding, save_val=save_val, methods=methods, device=device, overwrite=force
+        data,
+        out,
+        recipe,
+        embedding=embedding,
+        save_val=save_val,
+        methods=methods,
+        method_settings=method_settings(settings),
+        device=device,
+        overwrite=force,
     )
     print(f"{report}\nResults are in {out}")
 
 
 def features(
-    images: Annotated[Path, Argument(help="A folder with one folder of pictures per class.")],
+    images: Annotated[Path, Argument(help="A folder with one folder of images per class.")],
     attributes: Annotated[Path, Option(metavar="FILE", help="A table with one row per class.")],
     unseen: Annotated[Path, Option(metavar="FILE", help="A list of the classes to leave out of training.")],
     out: Out,
     backbone: Annotated[str, Option(metavar="TIMM_NAME", help="Any pretrained timm model.")] = "resnet101.tv_in1k",
     word_vectors: Annotated[
-        Path | None, Option(metavar="FILE", help="GloVe text or .npy, for TransZero and PSVMA.")
+        Path | None, Option(metavar="FILE", help="GloVe text or .npy, for models that read word vectors.")
     ] = None,
     maps: Annotated[bool, Option("--maps", help="Also write TransZero's HDF5 feature maps.")] = False,
     float32: Annotated[bool, Option("--float32", help="Do not use half precision, even where it is faster.")] = False,
@@ -132,7 +142,7 @@ def features(
     device: Device = None,
     force: Force = False,
 ) -> None:
-    """Turn folders of pictures into an xlsa17 folder. Run it again to resume."""
+    """Turn folders of images into an xlsa17 folder. Run it again to resume."""
     print(
         pc_plugins.features(
             images,
@@ -152,7 +162,7 @@ def features(
 
 
 def adapters(plugin: Plugins = None) -> None:
-    """List the adapters, methods and report formats, and where each came from."""
+    """List the adapters, methods, metrics, formats and forward hooks, and where each came from."""
     from pc_plugins.hooks.registry import entries
 
     load_plugins(plugin)

@@ -1,8 +1,9 @@
 """Options that several commands share."""
 
+import ast
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -18,7 +19,7 @@ Plugins = Annotated[list[Path] | None, Option("--plugin", metavar="FILE", help="
 
 Kind = Annotated[str | None, Option(help="logits, log-probabilities or probabilities.  [default: from the values]")]
 Base = Annotated[int | None, Option(min=0, max=1, help="The number of the first class, where the file leaves it open.")]
-Layout = Annotated[str | None, Option(metavar="rows|columns", help="Where the examples are, in a square matrix.")]
+Layout = Annotated[str | None, Option(metavar="rows|columns", help="Where the samples are, in a square matrix.")]
 Unseen = Annotated[Path | None, Option(metavar="FILE", help="A list of the unseen classes, if the file does not say.")]
 
 Alpha = Annotated[float | None, Option(help="Fix pc's α.")]
@@ -26,14 +27,45 @@ Beta = Annotated[float | None, Option(help="Fix pc's β.")]
 Target = Annotated[
     str | None, Option(help="The class mix: frequency, uniform, halves, or a table of class and weight.")
 ]
+_SETTING_HELP = "A setting for the methods that take it, or METHOD.NAME=VALUE for one."
+Settings = Annotated[list[str] | None, Option("--setting", "--set", metavar="NAME=VALUE", help=_SETTING_HELP)]
+RunSettings = Annotated[list[str] | None, Option("--setting", metavar="NAME=VALUE", help=_SETTING_HELP)]
 
 
 def load_plugins(files: Iterable[Path] | None) -> None:
+    """Register each `--plugin`, in the order given."""
     for file in files or ():
         pc_plugins.register(file)
 
 
 def pairs(option: str, given: Iterable[str] | None) -> dict[str, str]:
-    if bad := [text for text in given or () if "=" not in text]:
-        raise InputError(f"{option} takes NAME=VALUE, not {bad[0]!r}")
-    return dict(text.split("=", 1) for text in given or ())
+    """The values of an option that takes NAME=VALUE."""
+    found = {}
+    for text in given or ():
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise InputError(f"{option} takes NAME=VALUE, not {text!r}")
+        found[name] = value
+    return found
+
+
+def method_settings(given: Iterable[str] | None, **named: object) -> dict[str, Any]:
+    """Each `--setting`, together with those settings that have an option of their own."""
+    from pc_plugins.plugins.selection import check_setting_names
+
+    settings = {name.strip(): _literal(text.strip()) for name, text in pairs("--setting", given).items()}
+    check_setting_names(settings)
+    for name, value in named.items():
+        if value is not None and name in settings:
+            raise InputError(f"{name} is given twice: as --{name} and as a setting")
+        settings.setdefault(name, value)
+    return settings
+
+
+def _literal(text: str) -> object:
+    """A number, a truth value or a list where the text spells one, and otherwise the text."""
+    words = {"true": True, "false": False, "none": None}
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return words.get(text.lower(), text)

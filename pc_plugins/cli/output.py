@@ -38,6 +38,7 @@ def planned(formats: list[str] | None, force: bool, **named: str | None) -> dict
 
 
 def publish(reports: list["Report"], outputs: dict[str, str], figures: Path | None, force: bool) -> None:
+    """Print the table, write each format, and exit with 1 unless every requirement is met."""
     print(pc_plugins.render(reports), end="", file=sys.stderr if "-" in outputs.values() else sys.stdout)
     for name, file in outputs.items():
         if file == "-":

@@ -17,9 +17,11 @@ from pc_plugins.cli.options import (
     Methods,
     Plugins,
     Seed,
+    Settings,
     Target,
     Unseen,
     load_plugins,
+    method_settings,
 )
 from pc_plugins.cli.output import Baseline, Figures, Formats, MaxDrop, Output, Require, planned, publish
 from pc_plugins.errors import InputError
@@ -46,6 +48,7 @@ def compare(
     alpha: Alpha = None,
     beta: Beta = None,
     target: Target = None,
+    settings: Settings = None,
     json: Output = None,
     markdown: Output = None,
     junit: Output = None,
@@ -67,24 +70,24 @@ def compare(
         raise InputError(f"give --val once for each of the {len(scores)} score files, in the same order")
     baselines = pc_plugins.load_reports(baseline) if baseline else None
     reading: dict[str, Any] = {"kind": kind, "base": base, "layout": layout}
-    stems, reports = Counter(path.stem for path in scores), []
+    stems = Counter(path.stem for path in scores)
+    reports = []
     for i, path in enumerate(scores):
         test = pc_plugins.load_scores(path, unseen=unseen, **reading)
         test.name = path.stem if stems[path.stem] == 1 else str(path)
+        validation = None
+        if val:
+            validation = pc_plugins.load_scores(val[i], unseen=unseen if protocol == "holdout" else None, **reading)
         report = pc_plugins.compare(
             test,
             methods,
-            val=pc_plugins.load_scores(val[i], unseen=unseen if protocol == "holdout" else None, **reading)
-            if val
-            else None,
+            val=validation,
             protocol=protocol,
             seed=seed,
             require=require or (),
             ablation=ablation,
             figures=bool(figures or "html" in outputs),
-            alpha=alpha,
-            beta=beta,
-            target=_target(target, test),
+            **method_settings(settings, alpha=alpha, beta=beta, target=_target(target, test)),
         )
         reports.append(report)
     if baselines:
@@ -111,8 +114,6 @@ def report(
     load_plugins(plugin)
     outputs = planned(formats, force, json=json, markdown=markdown, junit=junit, html=html, latex=latex)
     loaded = [one for path in reports for one in pc_plugins.load_reports(path)]
-    if len({one.protocol for one in loaded}) > 1:
-        raise InputError("these reports were made under different protocols, so they cannot share a table")
     for one in loaded:
         one.checks += [pc_plugins.Rule.parse(text).check(one) for text in require or ()]
     if baseline:
@@ -127,6 +128,7 @@ def fit(
     alpha: Alpha = None,
     beta: Beta = None,
     target: Target = None,
+    settings: Settings = None,
     kind: Kind = None,
     base: Base = None,
     layout: Layout = None,
@@ -134,24 +136,24 @@ def fit(
     plugin: Plugins = None,
     force: Force = False,
 ) -> None:
-    """Fit a correction on all rows, and save it."""
+    """Fit a correction on all samples, and save it."""
     load_plugins(plugin)
     check_free([out], force)
     loaded = pc_plugins.load_scores(scores, kind=kind, base=base, layout=layout, unseen=unseen)
-    correction = pc_plugins.fit(method, loaded, alpha=alpha, beta=beta, target=_target(target, loaded))
+    given = method_settings(settings, alpha=alpha, beta=beta, target=_target(target, loaded))
+    correction = pc_plugins.fit(method, loaded, **given)
     pc_plugins.save_correction(correction, out, overwrite=force)
-    shown = (
-        f"{key} {value:.4g}" if isinstance(value, float) else f"{key} {value}"
-        for key, value in correction.settings.items()
-    )
-    print(*loaded.notes, f"Wrote {out}: {', '.join([correction.method, *shown])}.", sep="\n")
+    shown = [correction.method]
+    for name, value in correction.settings.items():
+        shown.append(f"{name} {value:.4g}" if isinstance(value, float) else f"{name} {value}")
+    print(*loaded.notes, f"Wrote {out}: {', '.join(shown)}.", sep="\n")
 
 
 def predict(
     scores: Annotated[Path, Argument(help="A score file; it needs no labels.")],
     correction: Annotated[Path, Option(metavar="FILE", help="From fit, run or train.")],
     out: Annotated[Path, Option(metavar="FILE", help=".csv for the top classes by name, .npz for corrected logits.")],
-    top: Annotated[int, Option(help="How many classes to list for each row.")] = 1,
+    top: Annotated[int, Option(help="How many classes to list for each sample.")] = 1,
     kind: Kind = None,
     base: Base = None,
     layout: Layout = None,
@@ -162,10 +164,13 @@ def predict(
     fitted = pc_plugins.load_correction(correction)
     loaded = pc_plugins.load_scores(scores, kind=kind, base=base, layout=layout, like=fitted)
     pc_plugins.predict(fitted, loaded, out, top=top, overwrite=force)
-    print(*loaded.notes, f"Wrote {out}: {loaded.rows:,} rows.", sep="\n")
+    print(*loaded.notes, f"Wrote {out}: {loaded.rows:,} samples.", sep="\n")
 
 
-def _target(target: str | None, scores: "Scores") -> Any:
-    if target is None or not (Path(target).suffix or Path(target).is_file()):
-        return target and target.lower()
-    return pc_plugins.load_class_mix(target, scores.names)
+def _target(target: str | None, scores: "Scores") -> str | list[float] | None:
+    """The name of a class mix, or the weights in a file."""
+    if target is None:
+        return None
+    if Path(target).suffix or Path(target).is_file():
+        return pc_plugins.load_class_mix(target, scores.names)
+    return target.lower()
