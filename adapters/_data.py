@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
-from pc_plugins.errors import InputError
+from pc_plugins import InputError
 
 XLSA17 = "get xlsa17 from https://datasets.d2.mpi-inf.mpg.de/xian/xlsa17.zip, or make it with `pc-plugins features`"
 
 
 def existing(path: str | Path, advice: str) -> Path:
+    """The path, or a message that says how to get what is missing."""
     if not Path(path).exists():
         raise InputError(f"{path} is missing: {advice}")
     return Path(path)

@@ -9,28 +9,35 @@ from typing import Any
 import torch
 
 from pc_plugins import Adapter, Batches, Calls, InputError, Launch, Rewrite, cpu_fallback, hookimpl, visible_gpus
-from pc_plugins.adapters._psvma_inputs import NET, configure
+
+from ._psvma_inputs import NET, OUTPUT, configure
 
 
 @hookimpl
 def pc_adapters() -> list[Adapter]:
+    """Its columns and labels are numbered seen first, and its evaluator takes γ off the scores."""
     adapter = Adapter(
         "psvma",
         head=f"{NET}:PSVMANet.forward",
         when=lambda at: not at.head.self.training and len(at.head.seen_att) == at.head.self.cls_num,
         seen=lambda at: torch.arange(at.head.self.cls_num) < at.head.self.scls_num,
         order="seen-first",
+        kind="logits",
+        embedding="loss.gs_feat",
         evaluator="models.engine.inferencer:cal_accuracy",
         later_bias=lambda at: None if at.evaluator.bias is None else -at.evaluator.bias,
         labels=Batches("evaluator.dataloadr", 1),
         accuracy="evaluator.result",
-        # Its loss covers the seen columns only, where σ would cancel, so ZLA scores all columns.
+        # Its loss covers the seen columns only, where σ would cancel, so a plugin gets all columns.
         loss=f"{NET}:PSVMANet.compute_score",
         loss_scores=Rewrite(
-            lambda at: at.loss.again(seen_att=at.loss.att_all)[0], lambda at, z: (z, at.loss.result[1])
+            read=lambda at: at.loss.again(seen_att=at.loss.att_all)[0],
+            write=lambda at, scores: (scores, at.loss.result[1]),
         ),
+        loss_labels="head.label",
         watch={"trainer": "models.engine.trainer:do_train"},
         counts=_counts,
+        outputs=[f"{OUTPUT}/*"],
         shims=[cpu_fallback, visible_gpus, no_apex, relu_copy],
         configure=configure,
     )
@@ -39,7 +46,8 @@ def pc_adapters() -> list[Adapter]:
 
 def _counts(at: Calls) -> torch.Tensor:
     counts = at.trainer.res["train_label"].bincount()
-    return counts.clamp_max(1) if hasattr(at.trainer.tr_dataloader.batch_sampler, "n_cls") else counts  # episodes
+    draws_episodes = hasattr(at.trainer.tr_dataloader.batch_sampler, "n_cls")
+    return counts.clamp_max(1) if draws_episodes else counts
 
 
 def no_apex(launch: Launch) -> bool:
@@ -47,7 +55,7 @@ def no_apex(launch: Launch) -> bool:
     if importlib.util.find_spec("apex") and importlib.util.find_spec("apex.amp"):
         return False
 
-    def initialize(model: Any, optimizer: Any, opt_level: str) -> tuple[Any, Any]:
+    def initialize(model: object, optimizer: object, opt_level: str) -> tuple[object, object]:
         if opt_level != "O0":
             raise InputError("DTYPE float16 needs NVIDIA's apex: install it, or use float32")
         return model, optimizer
@@ -61,7 +69,7 @@ def no_apex(launch: Launch) -> bool:
 def relu_copy(launch: Launch) -> None:
     """The attention scales a copy of its ReLU's output, since autograd needs the original."""
 
-    def build(original: Callable[..., None], attention: Any, *args: Any, **kwargs: Any) -> None:
+    def build(original: Callable[..., None], attention: Any, *args: object, **kwargs: object) -> None:
         original(attention, *args, **kwargs)
         attention.act.register_forward_hook(lambda _, __, out: out.clone() if out.requires_grad else None)
 

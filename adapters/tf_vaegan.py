@@ -13,20 +13,23 @@ from unittest import mock
 import torch
 
 from pc_plugins import Adapter, InputError, Launch, cpu_fallback, hookimpl, visible_gpus
-from pc_plugins.adapters._generative import generative
+
+from ._generative import generative
 
 
 @hookimpl
 def pc_adapters() -> list[Adapter]:
+    """Its head reads features joined with the outputs of the decoder `netDec`."""
     shims = [cpu_fallback, visible_gpus, launcher, local_packages, one_element_scalars]
-    module, head = "classifiers.classifier_images", "LINEAR_LOGSOFTMAX_CLASSIFIER"
+    module = "classifiers.classifier_images"
+    head = "LINEAR_LOGSOFTMAX_CLASSIFIER"
     return [generative("tf-vaegan", module, head, "datasets.image_util", "netDec", shims)]
 
 
 def _refuse_video(script: Path | None) -> None:
     if script and script.name == "train_actions.py":
         raise InputError(
-            "train_actions.py cannot be compared: it picks a seen or an unseen classifier by each row's true group, "
+            "train_actions.py cannot be compared: it picks a seen or an unseen classifier by each sample's true group, "
             "so it has no scores over all classes. As published it also stops at `import util`, which the repo lacks"
         )
 
@@ -41,8 +44,11 @@ def launcher(launch: Launch) -> None:
         program, *args = words[len(variables) :] or [""]
         if not Path(program).name.startswith("python") or not args or not args[0].endswith(".py"):
             return original(command)
-        os.environ.update(variable.partition("=")[::2] for variable in variables)
-        _refuse_video(script := launch.root / args[0])
+        for variable in variables:
+            name, _, value = variable.partition("=")
+            os.environ[name] = value
+        script = launch.root / args[0]
+        _refuse_video(script)
         launch.execute(script, args[1:] + launch.args)
         return 0
 
@@ -53,8 +59,9 @@ def local_packages(launch: Launch) -> None:
     """The repo's folders, which lack __init__.py, are not hidden by installed packages such as `datasets`."""
     for name in "datasets", "classifiers", "networks":
         if any((launch.root / name).glob("*.py")):
-            launch.stand_in(name, package := ModuleType(name))
+            package = ModuleType(name)
             package.__path__ = [str(launch.root / name)]
+            launch.stand_in(name, package)
 
 
 def one_element_scalars(launch: Launch) -> None:
@@ -62,10 +69,15 @@ def one_element_scalars(launch: Launch) -> None:
     data: Any = torch.Tensor.data
 
     def get(tensor: torch.Tensor) -> torch.Tensor:
-        return data.__get__(tensor).reshape(1) if tensor.ndim == 0 and not tensor.is_leaf else data.__get__(tensor)
+        is_loss = tensor.ndim == 0 and not tensor.is_leaf
+        return data.__get__(tensor).reshape(1) if is_loss else data.__get__(tensor)
 
     def backward(
-        original: Callable[..., None], tensor: torch.Tensor, gradient: Any = None, *args: Any, **kwargs: Any
+        original: Callable[..., None],
+        tensor: torch.Tensor,
+        gradient: torch.Tensor | None = None,
+        *args: object,
+        **kwargs: object,
     ) -> None:
         original(tensor, gradient if gradient is None else gradient.reshape(tensor.shape), *args, **kwargs)
 

@@ -7,10 +7,9 @@ from typing import Any
 
 import torch
 
-from pc_plugins import Adapter, Calls, InputError, Launch, cpu_fallback, hookimpl
-from pc_plugins.adapters._data import existing
-from pc_plugins.errors import some
-from pc_plugins.files.disk import reading
+from pc_plugins import Adapter, Calls, InputError, Launch, cpu_fallback, hookimpl, reading
+
+from ._data import existing
 
 LOADERS = [f"dataset:{name}DataLoader" for name in ("CUB", "SUN", "AWA2")]
 MAPS = "make it with the repo's preprocessing.py or `pc-plugins features --maps`, and give it with --set data=PATH"
@@ -18,23 +17,38 @@ MAPS = "make it with the repo's preprocessing.py or `pc-plugins features --maps`
 
 @hookimpl
 def pc_adapters() -> list[Adapter]:
+    """Its scores hold a calibration of ±1, which its loss takes out again."""
     adapter = Adapter(
         "transzero",
         head="model:TransZero.forward",
         scores="head.result.S_pp",
+        kind="logits",
+        embedding=lambda at: at.head.result.get("embed"),
         seen="head.self.seenclass",
         bias="head.self.vec_bias",
         evaluator=["helper_func:val_gzsl", "helper_func:val_zs_gzsl"],
         labels="evaluator.test_label",
-        accuracy=lambda at: torch.tensor(at.evaluator.result, dtype=torch.float64).flatten()[0],
+        accuracy=_accuracy,
         loss="model:TransZero.compute_aug_cross_entropy",
         loss_scores="loss.in_package.pred",
+        loss_labels=_labels,
         watch={"loader": [f"{loader}.next_batch" for loader in LOADERS]},
         counts=_counts,
         shims=[cpu_fallback, causal_flags],
         configure=configure,
     )
     return [adapter]
+
+
+def _accuracy(at: Calls) -> float:
+    """On the unseen samples, the evaluator also returns their ZSL accuracy."""
+    result = at.evaluator.result
+    return result[0] if isinstance(result, tuple) else result
+
+
+def _labels(at: Calls) -> torch.Tensor:
+    labels = at.loss.in_package["batch_label"]
+    return labels.argmax(1) if labels.ndim == 2 else labels
 
 
 def _counts(at: Calls) -> torch.Tensor:
@@ -45,7 +59,7 @@ def _counts(at: Calls) -> torch.Tensor:
 def causal_flags(launch: Launch) -> None:
     """The decoder layer ignores the `*_is_causal` flags that today's torch passes it."""
 
-    def forward(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def forward(original: Callable[..., object], *args: object, **kwargs: object) -> object:
         return original(*args, **{key: value for key, value in kwargs.items() if not key.endswith("_is_causal")})
 
     launch.sites.wrap("model:TransformerDecoderLayer.forward", forward, optional=True)
@@ -53,36 +67,52 @@ def causal_flags(launch: Launch) -> None:
 
 def configure(launch: Launch) -> None:
     """The scripts take their settings from wandb. A local stand-in serves them, unless `wandb=online` or `offline`."""
-    settings, launch.settings = launch.settings, {}
-    mode, config_file, data = settings.pop("wandb", "off"), settings.pop("config", None), settings.pop("data", None)
-    facts = _describe(launch, maps := _maps(Path(data))) if data else {}
+    settings = dict(launch.settings)
+    launch.settings.clear()
+    mode = settings.pop("wandb", "off")
+    config_file = settings.pop("config", None)
+    maps = _maps(Path(settings.pop("data"))) if "data" in settings else None
+    sizes = _describe(launch, maps) if maps else {}
 
-    def init(original: Callable[..., Any], *args: Any, config: Any, **kwargs: Any) -> Any:
-        import yaml
-
-        with reading(config_file or launch.root / config) as path:
-            values = {key: entry["value"] for key, entry in yaml.safe_load(path.read_bytes()).items()}
-        if unknown := settings.keys() - values.keys():
-            raise InputError(f"--set {some(unknown)}: {path.name} has no such setting; it has {some(values, 30)}")
-        values |= facts | {"device": launch.device} | {key: yaml.safe_load(text) for key, text in settings.items()}
+    def init(original: Callable[..., object], *args: object, config: str, **kwargs: object) -> object:
+        values = _config(config_file or launch.root / config, settings, {**sizes, "device": launch.device})
         return original(*args, config=values, mode=mode, **kwargs)
 
     def read(original: Callable[[Any], None], loader: Any) -> None:
-        if data:
-            loader.datadir, loader.dataset = f"{maps.parent}/", maps.stem.removeprefix("feature_map_ResNet_101_")
+        if maps:
+            loader.datadir = f"{maps.parent}/"
+            loader.dataset = maps.stem.removeprefix("feature_map_ResNet_101_")
         existing(Path(loader.datadir, f"feature_map_ResNet_101_{loader.dataset}.hdf5"), MAPS)
         original(loader)
 
     if mode == "off":
-        wandb = ModuleType("wandb")
-        vars(wandb).update(
-            init=lambda config, **_: setattr(wandb, "config", SimpleNamespace(**config)), log=lambda *_, **__: None
-        )
-        launch.stand_in("wandb", wandb)
+        launch.stand_in("wandb", _local_wandb())
         launch.record["shims"]["local_wandb"] = "A stand-in for wandb reads the configuration, and contacts no server."
     launch.sites.wrap("wandb:init", init)
     for loader in LOADERS:
         launch.sites.wrap(f"{loader}.read_matdataset", read, optional=True)
+
+
+def _config(file: str | Path, settings: dict[str, str], derived: dict[str, object]) -> dict[str, object]:
+    """The file's values, then those that follow from the data and the device, then the user's."""
+    import yaml
+
+    with reading(file) as path:
+        values = {key: entry["value"] for key, entry in yaml.safe_load(path.read_bytes()).items()}
+    unknown = [key for key in settings if key not in values]
+    if unknown:
+        raise InputError(f"--set {', '.join(unknown)}: {path.name} has no such setting; it has {', '.join(values)}")
+    return values | derived | {key: yaml.safe_load(text) for key, text in settings.items()}
+
+
+def _local_wandb() -> ModuleType:
+    wandb = ModuleType("wandb")
+
+    def init(config: dict[str, object], **_: object) -> None:
+        vars(wandb)["config"] = SimpleNamespace(**config)
+
+    vars(wandb).update(init=init, log=lambda *_, **__: None)
+    return wandb
 
 
 def _maps(data: Path) -> Path:
@@ -99,4 +129,5 @@ def _describe(launch: Launch, maps: Path) -> dict[str, int]:
         if "w2v_att" not in file or file["feature_map"].shape[1:] != (2048, 14, 14):
             raise InputError("TransZero needs word vectors, and 2048 x 14 x 14 maps as a ResNet-50 or -101 gives them")
         launch.classes(names=list(file["class_names"].asstr()) if "class_names" in file else None)
-        return dict(zip(("num_class", "num_attribute"), file["att"].shape, strict=True))
+        classes, attributes = file["att"].shape
+        return {"num_class": classes, "num_attribute": attributes}

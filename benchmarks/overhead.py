@@ -37,11 +37,11 @@ def psvma():
     from models.modeling.PSVMAModel.PSVMANet import PSVMANet, create_model
 
     model = PSVMANet(create_model(num_classes=-1), 768, 312, 200, 50, 28, torch.randn(312, 300).numpy(), device=DEVICE)
-    att, pictures = (
+    att, images = (
         torch.rand(200, 312, device=DEVICE),
         torch.rand(100 if DEVICE == "cuda" else 1, 3, 224, 224, device=DEVICE),
     )
-    return model, partial(model, pictures, seen_att=att, att_all=att)
+    return model, partial(model, images, seen_att=att, att_all=att)
 
 
 def forward_pass(repo, build):

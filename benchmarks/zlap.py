@@ -7,7 +7,7 @@ import torch
 from common import data, row, upstreams
 
 import pc_plugins
-from pc_plugins.files.xlsa import read_xlsa
+from pc_plugins.files.xlsa import load_xlsa
 from pc_plugins.hooks.patches import Patches
 from pc_plugins.scores.accuracy import Accuracy
 from pc_plugins.training.fitting import fit_classifiers
@@ -72,7 +72,7 @@ def timed(name, stage):
 
 def main():
     torch.manual_seed(0)
-    real = read_xlsa(data() / "xlsa17/CUB").task()
+    real = load_xlsa(data() / "xlsa17/CUB").task()
     task = with_generated(real, pc_plugins.Recipe.preset("paper", hidden=1024, generator_epochs=20))
     recipe = pc_plugins.Recipe(common=FOREIGN_COMMON)
     sigma = our_sigma(real, task, recipe)

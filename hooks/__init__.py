@@ -1,1 +1,1 @@
-"""Plugins, and the machinery that attaches them to a live model."""
+"""Attaches to a live model, and sends its scores through the plugins. It knows none of them."""

@@ -1,89 +1,126 @@
-"""The declaration that tells pc-plugins where a repo keeps its scores. docs/hooks.md describes every field."""
+"""The declaration that tells pc-plugins where a repo keeps its scores."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
 from pc_plugins.errors import PluginError
 from pc_plugins.hooks.calls import Calls, Read
+from pc_plugins.hooks.launch import Launch, Shim
 from pc_plugins.scores.kinds import Kind, check_kind
-
-if TYPE_CHECKING:
-    from pc_plugins.hooks.launch import Launch
 
 Targets = str | Sequence[str]
 """One or more callables, each named `module:function` or `module:Class.method`."""
-Shim = Callable[["Launch"], bool | None]
-"""Makes old code run, and returns False where it was not needed. Reports list its name and its docstring."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Rewrite:
-    """For scores that no one value holds: `read` computes them, and `write` makes the result that yields new ones."""
+    """Where scores are that no one value holds.
+
+    Attributes:
+        read: Computes the scores from the calls.
+        write: Takes the calls and new scores, and returns the result from which the repo gets those scores.
+
+    Example:
+        >>> mean_of_two_heads = Rewrite(lambda at: sum(at.head.result) / 2, lambda at, z: (z, z))
+    """
 
     read: Callable[[Calls], Tensor]
-    write: Callable[[Calls, Tensor], Any]
+    write: Callable[[Calls, Tensor], object]
+
+    def __repr__(self) -> str:
+        return "<Rewrite>"
 
 
 @dataclass(frozen=True)
 class Batches:
-    """Labels that are `item` of each batch of a loader, such as `Batches("evaluator.loader", 1)`."""
+    """Labels that come with each batch of a loader.
+
+    Attributes:
+        loader: The path of the loader among the evaluator's arguments.
+        item: The labels' position or key in a batch.
+
+    Example:
+        >>> labels = Batches("evaluator.loader", 1)
+    """
 
     loader: str
     item: int | str
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Adapter:
-    """Labels, `seen`, biases and counts are all in the numbering of the model's own columns.
+    """Where a repo keeps its scores. docs/hooks.md explains targets and reads, and has recipes.
 
-    >>> Adapter("mine", head="net:Net.forward", evaluator="test:validate", labels="evaluator.y", seen="head.self.seen")
+    Labels, `seen`, biases and counts are all in the numbering of the model's own columns.
+
+    Attributes:
+        name: In lower case.
+        head: The callable that returns the scores, or receives them.
+        scores: Where in its call they are.
+        kind: `logits`, `log-probabilities` or `probabilities`. Left out: logits, and probabilities are refused.
+        seen: The seen classes, as ids or a mask.
+        order: The class of each column, or `seen-first`.
+        bias: The repo's own calibration, where it is in the scores already.
+        later_bias: The repo's own calibration, where the evaluator adds it afterwards.
+        embedding: The vectors that the scores were made from, one per sample.
+        evaluator: One call of it is one pass over test samples.
+        labels: That pass's labels.
+        accuracy: What the evaluator found, to be checked against our own figure.
+        training: Whether a call is training. By default: outside the evaluator, with gradients on, in training mode.
+        when: Evaluation calls of the head for which this is false are left alone.
+        skip: Inside these, everything is left alone.
+        watch: More roles for the other fields to read from.
+        loss: The callable whose scores `pc_train_logits` gets. By default the head, in training.
+        loss_scores: Where in its call they are.
+        loss_labels: The labels of a training batch.
+        counts: How often the loss sees each class.
+        weights: A module, or a dict of them, for `run` to keep.
+        features: The real and generated samples that `--zlap` trains on.
+        retrains: Whether the scripts train a new head again and again, so that no saved correction fits.
+        outputs: Patterns for the files that `configure` has the script write into the results folder.
+        shims: Functions of the `Launch` that make the old code run.
+        configure: Takes the `Launch` under `run`, and pops the settings that it knows.
+
+    Example:
+        >>> Adapter("mine", head="net:Net.forward", evaluator="test:validate", labels="evaluator.y")
     """
 
     name: str
     _: KW_ONLY
     head: Targets
-    """The callable that returns the scores, or receives them."""
     scores: str | Rewrite = "head.result"
-    kind: Kind = "logits"
+    kind: Kind | None = None
     seen: Read | None = None
     order: Read | None = None
-    """The class of each column, or `seen-first`."""
     bias: Read | None = None
-    """The repo's own calibration, where it is in the scores already."""
     later_bias: Read | None = None
-    """The repo's own calibration, where the evaluator adds it afterwards."""
+    embedding: Read | None = None
 
     evaluator: Targets = ()
     labels: Read | Batches | None = None
     accuracy: Read | None = None
-    """What the evaluator found, to be checked against our own figure."""
     training: Read | None = None
-    """By default: outside the evaluator, with gradients on and the module in training mode."""
     when: Read | None = None
-    """Calls of the head for which this is false are left alone."""
     skip: Targets = ()
-    """Inside these, everything is left alone."""
     watch: Mapping[str, Targets] = field(default_factory=dict)
-    """More roles for the other fields to read from."""
 
     loss: str | None = None
-    """The callable that ZLA acts on. By default the head, in training."""
     loss_scores: str | Rewrite | None = None
+    loss_labels: Read | None = None
     counts: Read | None = None
-    """How often the loss sees each class."""
 
     weights: Read | None = "head.self"
     features: Read | None = None
     retrains: bool = False
-    """Whether the scripts train a new head again and again, so that no saved correction fits."""
+    outputs: Sequence[str] = ()
     shims: Sequence[Shim] = ()
-    configure: Callable[["Launch"], None] | None = None
+    configure: Callable[[Launch], None] | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "kind", check_kind(self.kind))
+        if self.kind is not None:
+            object.__setattr__(self, "kind", check_kind(self.kind))
         for _, target in self.targets():
             if target.count(":") != 1:
                 raise PluginError(f"adapter {self.name}: write {target!r} as module:function or module:Class.method")
@@ -96,14 +133,20 @@ class Adapter:
                     f"adapter {self.name}: {path!r} must start with '{role}.result' or '{role}.<argument>'"
                 )
 
-    def targets(self) -> Iterator[tuple[str, str]]:
-        """Each role and its callables, innermost first where one callable has several roles."""
-        roles = {
-            "head": self.head,
-            "loss": self.loss or (),
-            "evaluator": self.evaluator,
-            "skip": self.skip,
-            **self.watch,
-        }
-        for role, targets in roles.items():
-            yield from ((role, target) for target in ([targets] if isinstance(targets, str) else targets) if target)
+    def __repr__(self) -> str:
+        return f"<Adapter {self.name}>"
+
+    def targets(self, *roles: str) -> Iterator[tuple[str, str]]:
+        """List the callables to wrap.
+
+        Args:
+            *roles: By default all.
+
+        Yields:
+            A role and one of its targets, innermost first where one callable has several roles.
+        """
+        declared = {"head": self.head, "loss": self.loss, "evaluator": self.evaluator, "skip": self.skip, **self.watch}
+        for role, targets in declared.items():
+            if targets and (not roles or role in roles):
+                for target in [targets] if isinstance(targets, str) else targets:
+                    yield role, target

@@ -1,49 +1,56 @@
 """An evaluator's passes, checked against its own figure and put together into whole evaluations."""
 
-from typing import Any
+import threading
+from typing import SupportsFloat
 
-import torch
 from torch import Tensor
 
 from pc_plugins.errors import PatchError
-from pc_plugins.hooks.capture import Rows
+from pc_plugins.hooks.samples import Samples
 from pc_plugins.scores.accuracy import Accuracy
 
 TOLERANCE = 5e-5
 
 
 class Evaluations:
-    """An evaluation is complete once it has rows of both groups. Only the latest is kept."""
+    """An evaluation is complete once it has samples of both groups. Only the latest is kept."""
 
     def __init__(self) -> None:
-        self.latest: Rows | None = None
-        self.partial: dict[tuple[bool, bool], Rows] = {}
+        self.latest: Samples | None = None
+        self.partial: dict[bool, Samples] = {}
+        """The latest pass over the seen classes (True) or the unseen ones (False), until the other follows."""
+        self.count = 0
+        self.unusable = ""
+        """Why the latest evaluation gave no scores, if it did not."""
         self.disagreement: PatchError | None = None
+        self._lock = threading.Lock()
 
-    def check(self, rows: Rows, seen: Tensor, returned: Any) -> None:
-        """The evaluator may give a fraction or a percentage, and for rows of both groups their H."""
-        assert rows.labels is not None and rows.predictions is not None
-        accuracy, predicted = Accuracy(rows.labels, seen), rows.predictions[:, 1]
-        ours = [float(accuracy.per_class(predicted).nanmean()) / 100]
+    def check(self, samples: Samples, seen: Tensor, returned: SupportsFloat) -> None:
+        """The evaluator may give a fraction or a percentage, and for samples of both groups their H."""
+        assert samples.labels is not None and samples.predictions is not None
+        if self.disagreement or not samples.logits.amax(1).isfinite().all():
+            return
+        accuracy = Accuracy(samples.labels, seen)
+        ours = [float(accuracy.per_class(samples.predictions).nanmean()) / 100]
         if accuracy.of_seen.any() and not accuracy.of_seen.all():
-            ours.append(accuracy.accuracies(predicted)[2] / 100)
+            ours.append(accuracy.accuracies(samples.predictions)[2] / 100)
         theirs = float(returned)
-        if rows.logits.isfinite().all() and all(abs(x - theirs / unit) > TOLERANCE for x in ours for unit in (1, 100)):
-            self.disagreement = self.disagreement or PatchError(
+        if all(abs(figure - theirs / unit) > TOLERANCE for figure in ours for unit in (1, 100)):
+            self.disagreement = PatchError(
                 f"the evaluator returned an accuracy of {theirs:.4f}, but its captured scores give {ours[-1]:.4f}: "
                 "the two disagree, so the adapter's labels, bias or scores do not describe this code"
             )
 
-    def add(self, rows: Rows, seen: Tensor) -> bool:
-        """Returns whether this pass completed an evaluation."""
-        assert rows.labels is not None
-        of_seen = seen[rows.labels]
-        groups = bool(torch.any(of_seen)), not torch.all(of_seen)
-        if all(groups):
+    def add(self, samples: Samples, seen: Tensor) -> Samples | None:
+        """Returns the evaluation that this pass completed, if it did."""
+        assert samples.labels is not None
+        of_seen = seen[samples.labels]
+        with self._lock:
+            if of_seen.all() or not of_seen.any():
+                self.partial[bool(of_seen[0])] = samples
+                if len(self.partial) < 2:
+                    return None
+                samples = Samples.join(list(self.partial.values()))
             self.partial.clear()
-        self.partial[groups] = rows
-        if not all(groups) and len(self.partial) < 2:
-            return False
-        self.latest = Rows.join(list(self.partial.values()))
-        self.partial.clear()
-        return True
+            self.latest = samples
+            return samples

@@ -1,73 +1,65 @@
 """Wrapping callables by name, such as `model:Net.forward`, as soon as they exist."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
-from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+
+import wrapt
 
 from pc_plugins.errors import PatchError
 from pc_plugins.hooks.wrap import Around, Wrapper
 
+OnImport = Callable[[ModuleType], None]
+
 
 def split(target: str) -> tuple[str, list[str]]:
+    """A target's module, and the names that lead from it to the callable."""
     module, _, path = target.partition(":")
     return module, path.split(".")
 
 
-class _AfterImport:
-    """An import hook that loads nothing itself."""
-
-    def __init__(self, name: str, loaded: Callable[[ModuleType], None]) -> None:
-        self.name, self.loaded = name, loaded
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name != self.name:
-            return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
-        if spec and spec.loader:
-
-            def execute(original: Callable[[ModuleType], None], module: ModuleType) -> None:
-                wrapper.remove()
-                original(module)
-                self.loaded(module)
-
-            wrapper = Wrapper(spec.loader, "exec_module", execute)
-        return spec
-
-
 class Patches(ExitStack):
-    """Everything that was attached through it is undone when it closes."""
+    """Everything that was attached through it is undone when it closes.
+
+    Attributes:
+        package: A prefix under which the repo's modules were imported.
+        script: The module that runs as `__main__`.
+        awaited: Names that the script has yet to define, and what to do then.
+        attached: The targets that were found.
+    """
 
     def __init__(self, package: str = "", script: str | None = None) -> None:
         super().__init__()
-        self.package, self.script = package, script
-        """A prefix under which the modules were imported, and the one that runs as `__main__`."""
-        self.awaited: list[tuple[str, Callable[[ModuleType], None]]] = []
-        """Names that the script has yet to define, and what to do then."""
+        self.package = package
+        self.script = script
+        self.awaited: list[tuple[str, OnImport]] = []
         self.attached: list[str] = []
 
-    def module(self, name: str) -> ModuleType | None:
-        return sys.modules.get(self.package + name) or sys.modules.get(name)
+    def after_import(self, name: str, loaded: OnImport) -> None:
+        """Call `loaded(module)` now, or once that module has been imported."""
+        waiting = [loaded]
+        self.callback(waiting.clear)  # wrapt cannot take a hook back
 
-    def after_import(self, name: str, loaded: Callable[[ModuleType], None]) -> None:
-        if module := self.module(name):
-            loaded(module)
-        else:
-            sys.meta_path.insert(0, hook := _AfterImport(self.package + name, loaded))
-            self.callback(sys.meta_path.remove, hook)
+        def hook(module: ModuleType) -> None:
+            for function in waiting:
+                function(module)
+
+        package = self.package
+        if package + name not in sys.modules and (name in sys.modules or name.startswith("torch.")):
+            package = ""
+        wrapt.register_post_import_hook(hook, package + name)
 
     def wrap(self, target: str, around: Around, *, optional: bool = False) -> None:
+        """Call `around(original, *args, **kwargs)` in the target's place."""
         self.locate(target, lambda owner, name: self.enter_context(Wrapper(owner, name, around)), optional=optional)
 
-    def locate(self, target: str, found: Callable[[Any, str], object], *, optional: bool = False) -> None:
+    def locate(self, target: str, found: Callable[[object, str], object], *, optional: bool = False) -> None:
         """Call `found(owner, name)` once the target exists. If its module loads without it, that is an error."""
         name, path = split(target)
 
         def loaded(module: ModuleType) -> None:
-            owner: Any = module
+            owner: object = module
             for step in path[:-1]:
                 owner = getattr(owner, step, None)
             if callable(getattr(owner, path[-1], None)):

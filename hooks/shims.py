@@ -11,11 +11,21 @@ from pc_plugins.hooks.launch import Launch
 
 
 def cpu_fallback(launch: Launch) -> bool:
-    """Whatever is sent to a GPU stays on the CPU."""
+    """Whatever is sent to a GPU stays on the CPU.
+
+    Args:
+        launch: The run that this shim serves.
+
+    Returns:
+        Whether it was needed, which it is only on the CPU.
+
+    Example:
+        >>> Adapter("mine", head="net:Net.forward", shims=[cpu_fallback])
+    """
     if launch.device != "cpu":
         return False
 
-    def on_cpu(value: Any) -> Any:
+    def on_cpu(value: object) -> object:
         return "cpu" if isinstance(value, str | torch.device) and str(value).startswith("cuda") else value
 
     def move(to: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -36,9 +46,16 @@ def cpu_fallback(launch: Launch) -> bool:
 
 
 def visible_gpus(launch: Launch) -> None:
-    """The repo's hard-coded CUDA_VISIBLE_DEVICES is ignored, and yours is kept."""
+    """The repo's hard-coded CUDA_VISIBLE_DEVICES is ignored, and yours is kept.
 
-    def assign(original: Callable[..., None], environment: Any, name: str, value: str) -> None:
+    Args:
+        launch: The run that this shim serves.
+
+    Example:
+        >>> Adapter("mine", head="net:Net.forward", shims=[visible_gpus])
+    """
+
+    def assign(original: Callable[..., None], environment: object, name: str, value: str) -> None:
         if name != "CUDA_VISIBLE_DEVICES":
             original(environment, name, value)
 

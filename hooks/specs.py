@@ -1,21 +1,40 @@
-"""The whole plugin contract. Built-in adapters, methods and formats use these hooks too."""
+"""The whole plugin contract. The built-in plugins use these hooks too, and have no other way in."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar, overload
 
 import pluggy
+from torch import Tensor
 
 from pc_plugins.hooks.adapter import Adapter
-from pc_plugins.methods.method import Method
-from pc_plugins.scores.scores import Metric
-
-if TYPE_CHECKING:
-    from pc_plugins.reports.report import Report
+from pc_plugins.hooks.context import Context, EvaluationContext
+from pc_plugins.scores.scores import Metric, Scores
 
 hookspec = pluggy.HookspecMarker("pc_plugins")
-hookimpl = pluggy.HookimplMarker("pc_plugins")
+_mark = pluggy.HookimplMarker("pc_plugins")
+Hook = TypeVar("Hook", bound=Callable[..., object])
 
-Format = Callable[[Sequence["Report"]], str]
+
+@overload
+def hookimpl(function: Hook) -> Hook: ...
+@overload
+def hookimpl(**options: Any) -> Callable[[Hook], Hook]: ...
+def hookimpl(function: Any = None, **options: Any) -> Any:
+    """Mark a function as the hook that it is named after.
+
+    Args:
+        function: A function of a module, or a method of an object, that is used as a plugin.
+        **options: pluggy's, such as `specname`.
+
+    Returns:
+        The same function.
+
+    Example:
+        >>> @hookimpl
+        ... def pc_eval_logits(logits, context):
+        ...     return logits - 2 * context.seen
+    """
+    return _mark(function, **options)
 
 
 @hookspec
@@ -25,8 +44,8 @@ def pc_adapters() -> Iterable[Adapter]:
 
 
 @hookspec
-def pc_methods() -> Mapping[str, Method]:
-    """Offer corrections by name. A method takes `Scores` and keyword settings, and returns a `Correction`."""
+def pc_methods() -> Mapping[str, Callable[..., object]]:
+    """Offer methods by name. A method takes `Scores` and keyword settings, and returns a correction."""
     raise NotImplementedError
 
 
@@ -37,6 +56,21 @@ def pc_metrics() -> Mapping[str, Metric]:
 
 
 @hookspec
-def pc_formats() -> Mapping[str, Format]:
-    """Offer report formats by name. A format turns reports into text."""
+def pc_formats() -> Mapping[str, Callable[..., str]]:
+    """Offer report formats by name. A format turns a list of reports into text."""
     raise NotImplementedError
+
+
+@hookspec(firstresult=True)
+def pc_eval_logits(logits: Tensor, context: Context) -> Tensor | None:
+    """On each evaluation batch: return new logits, or None to only look."""
+
+
+@hookspec(firstresult=True)
+def pc_train_logits(logits: Tensor, context: Context) -> Tensor | None:
+    """Where the classification loss reads its scores: return new logits, or None to only look."""
+
+
+@hookspec
+def pc_evaluation(scores: Scores, context: EvaluationContext) -> None:
+    """After each complete evaluation, with the model's own scores and their labels."""

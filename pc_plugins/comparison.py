@@ -18,9 +18,9 @@ from pc_plugins.evaluation.protocols import Trial, choose_protocol, evaluate, st
 from pc_plugins.files.disk import PathLike
 from pc_plugins.files.plain import plain
 from pc_plugins.files.scores import load_scores
-from pc_plugins.hooks import registry
 from pc_plugins.methods.correction import Correction
 from pc_plugins.methods.method import Method
+from pc_plugins.plugins import registry
 from pc_plugins.plugins.selection import ABLATIONS, choose_methods, method_names
 from pc_plugins.reports.findings import Result
 from pc_plugins.reports.gate import Rule, check_protocol

@@ -63,7 +63,7 @@ def blaming(culprit: str) -> Iterator[None]:
     """Name the plugin in whatever goes wrong in its code."""
     try:
         yield
-    except Error:
+    except (InputError, PatchError):
         raise
     except Exception as error:
         raise PluginError(f"{culprit} failed: {type(error).__name__}: {error}") from error

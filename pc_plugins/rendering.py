@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pc_plugins.errors import InputError, lookup
 from pc_plugins.files.disk import PathLike, writing
-from pc_plugins.hooks import registry
+from pc_plugins.plugins import registry
 from pc_plugins.reports.report import Report
 
 

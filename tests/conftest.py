@@ -8,7 +8,7 @@ from hypothesis import settings
 
 import pc_plugins
 from pc_plugins.cli import main
-from pc_plugins.hooks import registry
+from pc_plugins.plugins import registry
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -30,7 +30,7 @@ def cli(capsys, tmp_path, monkeypatch):
         capsys.readouterr()
         with pytest.raises(SystemExit) as stop:
             main([str(arg) for arg in args])
-        registry._registry.cache_clear()
+        registry.reset()
         out, err = capsys.readouterr()
         return SimpleNamespace(status=stop.value.code, out=out, err=err)
 
@@ -49,7 +49,7 @@ def offer():
         return lambda: value
 
     yield register
-    registry._registry.cache_clear()
+    registry.reset()
 
 
 @pytest.fixture

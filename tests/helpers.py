@@ -52,6 +52,21 @@ def ush(logits, scores):
     return slow_ush(logits.argmax(1).tolist(), scores.labels.tolist(), scores.seen.tolist())
 
 
+def example_plugins(*names):
+    return [f"--plugin={ROOT / 'examples' / name}.py" for name in names]
+
+
+def gated(scores):
+    """U and S under examples/entropy_gate.py."""
+    entropy = torch.distributions.Categorical(logits=scores.logits).entropy() / np.log(scores.classes)
+    return ush(scores.logits - 8 * entropy[:, None] * scores.seen, scores)[:2]
+
+
+def top5(scores):
+    better = scores.logits > scores.logits.gather(1, scores.labels[:, None])
+    return 100 * float((better.sum(1) < 5).double().mean())
+
+
 def printed(text):
     """The U and S on each line that has both, in percent."""
     found = (

@@ -2,14 +2,15 @@
 
 import runpy
 from dataclasses import replace
+from types import SimpleNamespace
 
 import adapter_examples
 import pytest
 import torch
-from helpers import LOOKALIKES, REPOS, ROOT, checkout
+from helpers import LOOKALIKES, REPOS, ROOT, checkout, ush
 
 import pc_plugins
-from pc_plugins.hooks import registry
+from pc_plugins.plugins import registry
 from pc_plugins.testing import AdapterContract
 
 BUILT_IN = [entry.name for entry in registry.entries() if entry.kind == "adapter" and entry.origin == "built in"]
@@ -33,10 +34,24 @@ class TestBuiltIn(AdapterContract):
         with pc_plugins.patch(example.model, seen=example.seen) as tap:
             example.evaluate()
         correction = pc_plugins.fit("refine", scores := tap.scores(), strength=1)
-        with pc_plugins.patch(example.model, correction) as tap:
+        predictions = []
+        spy = SimpleNamespace(pc_evaluation=lambda context: predictions.append(context.predictions))
+        with pc_plugins.patch(example.model, correction, spy) as tap:
             example.evaluate()
         assert tap.adapter.name == self.adapter
-        assert tap.evaluations.latest.predictions[:, 1].equal(correction(scores.logits).argmax(1))
+        assert predictions[0].equal(correction(scores.logits).argmax(1))
+
+    def test_an_outside_plugin_with_a_nonlinear_map_changes_what_the_evaluator_sees(self, example):
+        def pc_eval_logits(logits, context):
+            assert context.labels is None
+            return (3 * logits.log_softmax(1)).sin()
+
+        plain = example.evaluate()
+        with pc_plugins.patch(example.model, SimpleNamespace(pc_eval_logits=pc_eval_logits), seen=example.seen) as tap:
+            found = [100 * float(x) for x in example.evaluate()]
+        scores = tap.scores()
+        assert found == pytest.approx(ush((3 * scores.logits.log_softmax(1)).sin(), scores)[:2], abs=1e-3)
+        assert found != pytest.approx([100 * float(x) for x in plain])
 
 
 class TestCadaVae(AdapterContract):

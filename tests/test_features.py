@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 import pc_plugins
-from pc_plugins.files.xlsa import read_xlsa
+from pc_plugins.files.xlsa import load_xlsa
 from pc_plugins.images import backbone
 from pc_plugins.images.collection import Collection, open_image
 
@@ -24,7 +24,7 @@ def test_the_folder_has_no_leak_and_trains(cli, command, pictures):
         (pictures.images / "red" / stray).write_bytes(b"\0")
     (pictures.images / "red/0.png").rename(pictures.images / "red/0.PNG")
     assert "48 images (24 trainval, 8 test_seen, 16 test_unseen)" in cli(*command).out
-    folder, splits = read_xlsa("out"), scipy.io.loadmat("out/att_splits.mat")
+    folder, splits = load_xlsa("out"), scipy.io.loadmat("out/att_splits.mat")
     assert sorted([*folder.train.tolist(), *folder.test.tolist()]) == list(range(48))
     assert [name for name, seen in zip(folder.class_names, folder.seen, strict=True) if not seen] == [
         "gold",
@@ -85,7 +85,7 @@ def test_an_interrupted_run_resumes(cli, refused, command, monkeypatch, tmp_path
     assert not (tmp_path / "out/res101.mat").exists()
     assert cli(*command, "--device", "cpu").status == 0
     assert len(opened) == 40 + 16
-    np.testing.assert_allclose(read_xlsa("out").features, read_xlsa("unbroken").features, atol=0.02)
+    np.testing.assert_allclose(load_xlsa("out").features, load_xlsa("unbroken").features, atol=0.02)
     assert "--force" in refused(*command)
 
 
@@ -100,7 +100,7 @@ def test_features_equal_a_plain_timm_loop(pictures, tmp_path, monkeypatch):
 
     monkeypatch.setattr(timm, "create_model", create)
     pc_plugins.features(*pictures[:3], tmp_path / "out", backbone="resnet18", float32=True, device="cpu")
-    folder, model = read_xlsa(tmp_path / "out"), create("resnet18", True, num_classes=0).eval()
+    folder, model = load_xlsa(tmp_path / "out"), create("resnet18", True, num_classes=0).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     expected = model(torch.stack([transform(Image.open(file)) for file in folder.image_files[:4]])).detach()
     np.testing.assert_allclose(folder.features[:4], expected, rtol=1e-3, atol=1e-3)

@@ -7,7 +7,6 @@ import torch
 from helpers import simulated, ush
 from torch import nn
 
-import pc_plugins
 from pc_plugins import ZLA, Adapter, InputError, PatchError, Rewrite, fit, patch
 from pc_plugins.hooks.wrap import Wrapper
 
@@ -39,7 +38,7 @@ def test_a_correction_acts_in_evaluation_and_zla_in_training(model):
         assert model.train()(X).allclose(plain + zla.offset())
         with torch.no_grad():
             assert model(X).equal(CORRECTION(plain))
-        assert "correcting with refine" in repr(tap)
+        assert repr(tap) == "<Tap module, the refine correction, ZLA with σ = 30: on>"
 
 
 @pytest.mark.parametrize("fails", [False, True])
@@ -105,6 +104,7 @@ def test_a_copy_of_a_patched_model_is_its_own_plain_model(model):
         twin = copy.deepcopy(model)
         torch.save(model, io.BytesIO())
         assert twin(X).equal(plain)
+        assert model(X).equal(CORRECTION(plain))
         nn.init.zeros_(twin[1].weight)
         assert not twin(X).equal(plain)
 
@@ -115,19 +115,11 @@ def test_torch_compile(model, compiled_first):
     if compiled_first:
         compiled(X)
     with patch(compiled if compiled_first else model, CORRECTION) as tap:
-        for _ in range(2):
-            assert compiled(X).allclose(CORRECTION(plain), atol=1e-4)
-            tap.label(LABELS)
-    assert tap.scores().rows == 2 * len(X)
+        for rows in torch.arange(len(X)).chunk(2):
+            assert compiled(X[rows]).allclose(CORRECTION(plain)[rows], atol=1e-4)
+            tap.label(LABELS[rows])
+    assert tap.scores().labels.equal(LABELS)
     assert compiled(X).allclose(plain)
-
-
-def test_a_correcting_patch_does_not_grow(model):
-    with patch(model, CORRECTION) as tap:
-        for _ in range(5):
-            model(X)
-        tap.label(LABELS)
-    assert tap.scores().rows == len(X)
 
 
 def test_mistakes_in_capture_are_named(model):
@@ -136,7 +128,7 @@ def test_mistakes_in_capture_are_named(model):
         with pytest.raises(PatchError, match="training mode"):
             tap.label(LABELS)
         model.eval()(X)
-        with pytest.raises(InputError, match="5 labels for the 360 rows"):
+        with pytest.raises(InputError, match="5 labels for the 360 samples"):
             tap.label(LABELS[:5])
     with pytest.raises(InputError, match="other classes"):
         patch(model, CORRECTION, seen=~SEEN)
@@ -191,10 +183,6 @@ def test_probabilities_in_another_order_that_only_a_function_receives():
     assert tap.scores().labels.equal(LABELS)
 
 
-def test_the_public_names_all_resolve():
-    assert all(getattr(pc_plugins, name) for name in pc_plugins.__all__)
-
-
 def test_a_function_that_was_imported_by_name_is_reached_too():
     adapter = Adapter("f", head="helpers:ush", scores="head.logits")
     expected = ush(CORRECTION(X), SCORES)
@@ -203,9 +191,102 @@ def test_a_function_that_was_imported_by_name_is_reached_too():
     assert ush(X, SCORES) != expected
 
 
-def test_a_correction_that_met_only_training_calls_says_so(model):
-    with pytest.warns(UserWarning, match="never acted"), patch(model.train(), CORRECTION):
+class Outer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = nn.Linear(12, 12)
+
+    def forward(self, x):
+        return self.net(x)
+
+    def encode_image(self, x):
+        return self.net(x)
+
+
+@pytest.mark.parametrize(
+    ("plugin", "use", "message"),
+    [
+        (
+            CORRECTION,
+            lambda model: model.eval().net(X),
+            "refine correction expected .* evaluation.*patch that submodule",
+        ),
+        (CORRECTION, lambda model: model.eval().encode_image(X), "no such call reached forward"),
+        (CORRECTION, lambda model: model.train()(X), "only in training mode"),
+        (ZLA(SEEN * 5, 30), lambda model: model.eval()(X), "ZLA with σ = 30 expected .* training.*use train()"),
+    ],
+)
+def test_leaving_a_patch_that_never_acted_is_an_error(plugin, use, message):
+    model = Outer()
+    with pytest.raises(PatchError, match=f"never acted.*{message}"), patch(model, plugin):
+        use(model)
+    assert "forward" not in vars(model)
+
+
+def test_an_idle_patch_is_no_error_if_it_only_watches_or_ends_otherwise_or_one_plugin_acts(model):
+    with patch(model, seen=SEEN):
+        pass
+    with pytest.raises(ZeroDivisionError), patch(model, CORRECTION):
+        print(1 / 0)
+    patch(model, CORRECTION).remove()
+    with patch(model, CORRECTION, ZLA(SEEN * 5, 30)):
         model(X)
+    assert "forward" not in vars(model)
+
+
+@pytest.mark.parametrize(
+    ("kind", "head"), [("probabilities", nn.Softmax(1)), ("log-probabilities", nn.LogSoftmax(1)), (None, nn.Identity())]
+)
+def test_a_plain_module_gets_its_declared_kind_back(kind, head):
+    with patch(head.eval(), CORRECTION, kind=kind) as tap:
+        corrected = head(X)
+        tap.label(LABELS)
+    assert corrected.allclose(head(CORRECTION(X)), atol=2e-3)
+    assert tap.scores().logits.softmax(1).allclose(X.softmax(1), atol=1e-5)
+
+
+@pytest.mark.parametrize("plugins", [(), (CORRECTION,), (ZLA(SEEN * 5, 30),)], ids=["watching", "correction", "zla"])
+def test_undeclared_probabilities_are_refused(plugins):
+    head = nn.Softmax(1).train(any(isinstance(plugin, ZLA) for plugin in plugins))
+    with pytest.raises(PatchError, match='kind="probabilities"'), patch(head, *plugins, seen=SEEN):
+        head(X)
+
+
+@pytest.mark.parametrize("scores", [X.log_softmax(1), X.sigmoid(), X.relu() / 1000, 0 * X], ids=range(4))
+def test_anything_else_is_logits(scores):
+    with patch(model := nn.Identity().eval(), CORRECTION):
+        assert model(scores).equal(CORRECTION(scores))
+
+
+def test_zla_reaches_a_loss_on_undeclared_log_probabilities():
+    zla = ZLA(SEEN * 5, 30)
+    with patch(head := nn.LogSoftmax(1), zla):
+        loss = nn.functional.nll_loss(head(X), LABELS)
+    assert loss.allclose(nn.functional.cross_entropy(X + zla.offset(), LABELS))
+
+
+def test_a_kind_that_the_scores_contradict_is_refused(model):
+    with pytest.raises(PatchError, match="some are negative"), patch(model, CORRECTION, kind="probabilities"):
+        model(X)
+
+
+def test_a_model_and_its_part_cannot_both_be_patched():
+    model = Outer().eval()
+    for first, second in (model, model.net), (model.net, model), (nn.Linear, model):
+        with patch(first, seen=SEEN), pytest.raises(PatchError, match="already patched"):
+            patch(second, CORRECTION)
+    with pytest.raises(PatchError, match="already patched"), patch(Outer, CORRECTION), patch(model.net, CORRECTION):
+        model(X)
+    with patch(model, CORRECTION):
+        assert model(X).equal(CORRECTION(model.net(X)))
+
+
+def test_a_masked_class_stays_masked_and_spoils_no_other():
+    masked = X.scatter(1, X.argmin(1, keepdim=True), -1e9)
+    with patch(model := nn.Identity().eval(), CORRECTION):
+        corrected = model(masked)
+    assert (corrected < -1e8).equal(masked < -1e8)
+    assert ush(corrected, SCORES)[2] > ush(X, SCORES)[2] + 10
 
 
 def test_rows_with_one_id_count_once(model):

@@ -7,7 +7,7 @@ from helpers import LOOKALIKES, REPOS, ROOT, printed, report_in, simulated, us
 from torch import nn
 
 import pc_plugins
-from pc_plugins.hooks import registry
+from pc_plugins.plugins import registry
 
 PLUGIN = """
 import torch
@@ -34,7 +34,7 @@ def install(folder, monkeypatch, source):
     (folder / "lab_plugin.py").write_text(source)
     monkeypatch.syspath_prepend(folder)
     monkeypatch.delitem(sys.modules, "lab_plugin", raising=False)
-    registry._registry.cache_clear()
+    registry.reset()
 
 
 def test_the_built_in_adapters_are_listed(cli):
@@ -54,6 +54,17 @@ def test_a_plugin_adds_an_adapter_a_method_and_a_format(cli, tmp_path, monkeypat
     ]
     pc_plugins.save_scores(simulated(), "x.npz")
     assert cli("compare", "x.npz", *option, "--methods", "none,centre", "--format", "best=-").out == "centre"
+
+
+def test_being_installed_is_not_enough_to_change_a_model(tmp_path, monkeypatch):
+    install(tmp_path, monkeypatch, "def pc_eval_logits(logits): return logits + 1")
+    model = nn.Identity().eval()
+    with pc_plugins.patch(model):
+        assert model(torch.zeros(1, 3)).sum() == 0
+    with pc_plugins.patch(model, sys.modules["lab_plugin"]):
+        assert model(torch.zeros(1, 3)).sum() == 3
+    monkeypatch.undo()
+    registry.reset()
 
 
 def test_registering_in_python():

@@ -5,7 +5,7 @@ from helpers import METHODS, simulated, ush
 from pc_plugins import InputError, Scores, compare, fit
 from pc_plugins.evaluation.bootstrap import replicates
 from pc_plugins.evaluation.protocols import evaluate, stratified_folds
-from pc_plugins.hooks import registry
+from pc_plugins.plugins import registry
 from pc_plugins.scores.accuracy import Accuracy
 
 

@@ -11,7 +11,7 @@ from types import ModuleType, SimpleNamespace
 import pytest
 import safetensors.torch
 import torch
-from helpers import LOOKALIKES, printed, report_in, us, ush
+from helpers import LOOKALIKES, example_plugins, gated, printed, report_in, top5, us, ush
 
 import pc_plugins
 
@@ -235,6 +235,57 @@ def test_requests_that_cannot_work_are_named(cli, refused, ce, psvma, tmp_path, 
         (["run", "absent.py"], "no such script"),
     ]:
         assert message in refused(*args)
+
+
+@pytest.fixture(params=["ce-gzsl", "tf-vaegan", "transzero", "psvma"])
+def command(request, xlsa, picture_folder, psvma):
+    return {
+        "ce-gzsl": ["--set", f"data={xlsa}", CE],
+        "tf-vaegan": ["--set", f"data={xlsa}", TF],
+        "transzero": ["--set", f"data={picture_folder}", TRANSZERO],
+        "psvma": [*psvma[1:], PSVMA / "train.py"],
+    }[request.param]
+
+
+def test_the_example_plugins_act_on_every_stand_in(cli, command):
+    def run(out, *plugins):
+        done = cli("run", "--out", out, "--methods=none,cs", *example_plugins(*plugins), *command)
+        assert done.status == 0, done.err
+        return pc_plugins.load_scores(f"{out}/scores.npz"), report_in(out)
+
+    plain, _ = run("plain")
+    scores, report = run("gated", "entropy_gate", "top5")
+    assert scores.logits.equal(plain.logits), "the model's own scores are kept"
+    assert us(report["asides"]["applied"]) == gated(scores)
+    assert "entropy_gate.py" in report["asides"]["applied"]["note"]
+    assert report["methods"]["none"]["metrics"] == {"top5": pytest.approx(top5(scores))}
+    scores, report = run("margin", "margin")
+    assert not scores.logits.allclose(plain.logits)
+    assert "applied" not in report["asides"]
+    assert any("Training logits were changed by" in note and "margin.py" in note for note in report["notes"])
+
+
+def test_plugins_given_in_python_act_in_order_and_for_one_run(xlsa, tmp_path):
+    class Shift:
+        def __init__(self, by):
+            self.by, self.totals = by, []
+
+        def pc_eval_logits(self, logits):
+            self.totals.append(logits.logsumexp(1)[0].item())
+            return logits + self.by
+
+    first, second = Shift(3), Shift(1)
+    options = {"settings": {"data": xlsa}, "methods": "cs", "method_settings": {"gamma": 2.0}}
+    done = pc_plugins.run(CE, out=tmp_path / "a", plugins=[first, second], **options)
+    assert (first.totals[0], second.totals[0]) == pytest.approx((0, 3), abs=1e-4)
+    assert done.report.methods["cs"].fitted[0] == {"gamma": 2}
+    assert "applied" not in pc_plugins.run(CE, out=tmp_path / "b", **options).report.asides
+
+
+def test_a_plugin_that_the_script_never_reaches_is_an_error(cli, refused, psvma):
+    cli(*psvma, "--out=train", "--methods=cs", PSVMA / "train.py")
+    checkpoint = "--set=checkpoint=train/psvma/best_model.pth"
+    assert "margin.py changed nothing" in refused(*psvma, checkpoint, *example_plugins("margin"), PSVMA / "test.py")
 
 
 def test_the_real_wandb_is_used_only_when_asked(cli, picture_folder, monkeypatch):

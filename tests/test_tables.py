@@ -5,7 +5,7 @@ import pytest
 
 from pc_plugins import InputError
 from pc_plugins.files.tables import read_class_list, read_class_table, rows_for
-from pc_plugins.files.vectors import read_vectors
+from pc_plugins.files.vectors import load_word_vectors
 
 NAMES = ["grizzly_bear", "fox", "Otter"]
 TABLE = "class,big,furry,swims\ngrizzly_bear,90.5,80,-1\nfox,2.25,75,0\nOtter,10,60.125,99\n"
@@ -95,6 +95,6 @@ def test_a_misspelt_class_is_never_taken_for_a_title(file, text):
 
 def test_glove_text(file):
     path = file("3 2\nBig 9 9\nbig 1 2\n\nlong 1 0\nneck 0 1\n")
-    np.testing.assert_allclose(read_vectors(path, ["BIG", "long_neck"]), [[1, 2], [0.5, 0.5]])
+    np.testing.assert_allclose(load_word_vectors(path, ["BIG", "long_neck"]), [[1, 2], [0.5, 0.5]])
     with pytest.raises(InputError, match="no vector for the attributes furry"):
-        read_vectors(path, ["big", "furry"])
+        load_word_vectors(path, ["big", "furry"])

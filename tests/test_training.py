@@ -7,7 +7,7 @@ from helpers import report_in, save_v73, write_xlsa, xlsa_arrays
 
 import pc_plugins
 from pc_plugins import Recipe
-from pc_plugins.files.xlsa import read_xlsa
+from pc_plugins.files.xlsa import load_xlsa
 from pc_plugins.training import generators, networks
 from pc_plugins.training.centres import regressed_centres
 from pc_plugins.training.fitting import fit_classifiers
@@ -26,8 +26,8 @@ def test_folders_as_they_circulate(xlsa, tmp_path):
     nameless = main, {key: value for key, value in splits.items() if key != "allclasses_names"}
     folders = [write_xlsa(tmp_path / str(i), arrays) for i, arrays in enumerate([turned, leaky, nameless])]
     folders += [write_xlsa(tmp_path / "v73", save=save_v73), write_xlsa(tmp_path / "sentences", embedding="sent")]
-    assert all(same_task(read_xlsa(folder).task(), read_xlsa(xlsa).task()) for folder in folders)
-    assert read_xlsa(tmp_path / "v73").class_names == read_xlsa(xlsa).class_names
+    assert all(same_task(load_xlsa(folder).task(), load_xlsa(xlsa).task()) for folder in folders)
+    assert load_xlsa(tmp_path / "v73").class_names == load_xlsa(xlsa).class_names
 
 
 def test_overlap_with_the_test_samples_is_an_error_with_the_count(refused, tmp_path):
@@ -39,7 +39,7 @@ def test_overlap_with_the_test_samples_is_an_error_with_the_count(refused, tmp_p
 
 
 def test_the_validation_task_is_class_disjoint_and_made_of_training_samples(xlsa):
-    task = read_xlsa(xlsa).task()
+    task = load_xlsa(xlsa).task()
     val = task.validation(0)
     assert sorted(torch.cat([val.features, val.test_features]).tolist()) == sorted(task.features.tolist())
     assert (len(val.seen), int(val.seen.sum())) == (9, 7)
@@ -57,7 +57,7 @@ def test_test_samples_influence_neither_sigma_nor_the_classifier(cli, xlsa, tmp_
 
 @pytest.mark.parametrize("classifier", ["zlap", "softmax"])
 def test_candidates_trained_together_equal_those_trained_alone(xlsa, classifier):
-    real, recipe = read_xlsa(xlsa).task(), Recipe(classifier=classifier, epochs=2)
+    real, recipe = load_xlsa(xlsa).task(), Recipe(classifier=classifier, epochs=2)
     task = generators.with_generated(real, recipe)
     together, (alone,) = (fit_classifiers(task, real.seen, sigmas, recipe) for sigmas in ([None, 3, 30], [30]))
     assert together[2](task.test_features).allclose(alone(task.test_features), atol=0.02)
@@ -87,14 +87,14 @@ def test_train_saves_a_model_that_gives_its_scores(cli, xlsa, options):
         pc_plugins.load_scores("out/scores.npz"),
         pc_plugins.load_classifier("out/classifier.safetensors"),
     )
-    assert classifier(read_xlsa(xlsa).task().test_features).allclose(scores.logits, atol=1e-3)
+    assert classifier(load_xlsa(xlsa).task().test_features).allclose(scores.logits, atol=1e-3)
     assert report_in("out")["methods"]["cs"]["H"] > (40 if "paper" not in options else 10)
     assert cli("compare", "out/scores.npz", "--val", "out/val_scores.npz", "--protocol", "transfer").status == 0
 
 
 @pytest.mark.parametrize("generator", ["wgan", "vae"])
 def test_an_interrupted_generator_resumes_to_the_same_result(xlsa, tmp_path, monkeypatch, generator):
-    task, recipe = read_xlsa(xlsa).task(), Recipe(generator, hidden=16, generator_epochs=5)
+    task, recipe = load_xlsa(xlsa).task(), Recipe(generator, hidden=16, generator_epochs=5)
     network, steps = getattr(networks, generator.upper()), []
     unbroken, step = generators.with_generated(task, recipe), network.step
 
@@ -132,7 +132,7 @@ def test_a_recipe_shows_only_what_differs_from_the_defaults():
 
 
 def test_a_classifier_shows_its_size_and_no_tensors(xlsa):
-    real = read_xlsa(xlsa).task()
+    real = load_xlsa(xlsa).task()
     recipe = Recipe(epochs=1)
     (classifier,) = fit_classifiers(generators.with_generated(real, recipe), real.seen, [None], recipe)
     assert repr(classifier) == "<Classifier zlap: 16 features, 12 classes>"

@@ -7,7 +7,17 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import pc_plugins
-from pc_plugins.cli.options import Force, Methods, Plugins, Seed, Settings, load_plugins, method_settings, pairs
+from pc_plugins.cli.options import (
+    Force,
+    Methods,
+    Plugins,
+    RunSettings,
+    Seed,
+    Settings,
+    load_plugins,
+    method_settings,
+    pairs,
+)
 from pc_plugins.cli.output import Output, Require, planned, publish
 
 Script = Annotated[Path, Argument(help="What you would give to python. Our options come before it.")]
@@ -51,12 +61,12 @@ def run(
         list[str] | None, Option("--set", metavar="NAME=VALUE", help="What the repo hard-codes: data, device, ...")
     ] = None,
     methods: Methods = None,
+    setting: RunSettings = None,
     seed: Seed = 0,
     plugin: Plugins = None,
     force: Force = False,
 ) -> None:
     """Run a repo's script unmodified, and compare on its last evaluation."""
-    load_plugins(plugin)
     done = pc_plugins.run(
         script,
         arguments or (),
@@ -65,8 +75,10 @@ def run(
         correction=correction,
         zla=zla,
         zlap=zlap,
+        plugins=plugin or (),
         settings=pairs("--set", settings),
         methods=methods,
+        method_settings=method_settings(setting),
         seed=seed,
         overwrite=force,
     )
@@ -162,8 +174,8 @@ def features(
 
 
 def adapters(plugin: Plugins = None) -> None:
-    """List the adapters, methods, metrics, formats and forward hooks, and where each came from."""
-    from pc_plugins.hooks.registry import entries
+    """List the adapters, methods, metrics and report formats, and where each came from."""
+    from pc_plugins.plugins.registry import entries
 
     load_plugins(plugin)
     width = max(len(entry.name) for entry in entries())

@@ -8,7 +8,7 @@ from typer import Exit, Option
 
 import pc_plugins
 from pc_plugins.cli.options import pairs
-from pc_plugins.errors import InputError
+from pc_plugins.errors import InputError, lookup
 from pc_plugins.files.disk import check_free
 
 if TYPE_CHECKING:
@@ -26,11 +26,11 @@ MaxDrop = Annotated[float, Option(min=0, help="The drop from the baseline that i
 
 def planned(formats: list[str] | None, force: bool, **named: str | None) -> dict[str, str]:
     """Each format's file, checked before any long work."""
-    from pc_plugins.hooks import registry
+    from pc_plugins.plugins import registry
 
     outputs = {name: file for name, file in named.items() if file} | pairs("--format", formats)
     for name in outputs:
-        registry.get("format", registry.formats(), name)
+        lookup("format", registry.formats(), name)
     if len(set(outputs.values())) < len(outputs):
         raise InputError("two formats cannot go to the same place")
     check_free([file for file in outputs.values() if file != "-"], force)

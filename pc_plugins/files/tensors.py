@@ -10,6 +10,7 @@ import safetensors.torch
 from torch import Tensor
 
 from pc_plugins.errors import InputError
+from pc_plugins.files.arrays import load_pt
 from pc_plugins.files.disk import PathLike, check_version, reading, writing
 from pc_plugins.files.plain import plain
 from pc_plugins.methods.correction import Correction
@@ -108,3 +109,22 @@ def load_weights(path: PathLike) -> dict[str, dict[str, Tensor]]:
             module, _dot, name = key.partition(".")
             modules.setdefault(module, {})[name] = tensor
     return modules
+
+
+def load_checkpoint(path: PathLike) -> Any:
+    """Read someone else's weights without unpickling any object.
+
+    Args:
+        path: A safetensors file, or one that `torch.save` wrote.
+
+    Returns:
+        What the file holds, which is usually a state dict, on the CPU.
+
+    Raises:
+        InputError: If the file is missing, is damaged, or holds more than tensors and plain values.
+
+    Example:
+        >>> backbone.load_state_dict(load_checkpoint("vit.pth"))
+    """
+    with reading(path) as path:
+        return safetensors.torch.load_file(path) if path.suffix == ".safetensors" else load_pt(path)

@@ -14,7 +14,7 @@ VECTORS = "attribute_w2v.npy"
 """Their name in a folder that `features` wrote."""
 
 
-def read_vectors(path: PathLike, names: Sequence[str] | None = None) -> np.ndarray:
+def load_word_vectors(path: PathLike, names: Sequence[str] | None = None) -> np.ndarray:
     """Read one word vector for each attribute.
 
     Args:
@@ -29,7 +29,7 @@ def read_vectors(path: PathLike, names: Sequence[str] | None = None) -> np.ndarr
         InputError: If an attribute has no vector, the vectors differ in length, or a value is not finite.
 
     Example:
-        >>> read_vectors("glove.6B.300d.txt", ["furry", "long_neck"]).shape
+        >>> load_word_vectors("glove.6B.300d.txt", ["furry", "long_neck"]).shape
         (2, 300)
     """
     with reading(path) as path:

@@ -12,13 +12,14 @@ from pc_plugins.errors import InputError, some
 from pc_plugins.files.arrays import Array, read_arrays, whole
 from pc_plugins.files.disk import PathLike, reading
 from pc_plugins.files.task import Task
+from pc_plugins.files.vectors import VECTORS
 
 MAX_VALUES = 2**30
 
 
 @dataclass(frozen=True, eq=False)
-class Folder:
-    """The content of an xlsa17 folder, as `read_xlsa` returns it. Labels and indices count from 0.
+class XlsaFolder:
+    """The content of an xlsa17 folder, as `load_xlsa` returns it. Labels and indices count from 0.
 
     `train_loc` and `val_loc` are never read: the published ones often contain test samples.
 
@@ -30,9 +31,10 @@ class Folder:
         train: The indices of the training samples, from `trainval_loc`.
         test: The indices of the test samples: `test_seen_loc`, then `test_unseen_loc`.
         image_files: The image of each sample, or an empty list if the folder does not name them.
+        word_vectors: The file of attribute word vectors that `features` left in the folder, if there is one.
 
     Example:
-        >>> folder = read_xlsa("data/CUB")
+        >>> folder = load_xlsa("data/CUB")
         >>> training_labels = folder.labels[folder.train]
         >>> unseen_attributes = folder.attributes[~folder.seen]
     """
@@ -44,14 +46,13 @@ class Folder:
     train: Tensor
     test: Tensor
     image_files: list[str]
+    word_vectors: Path | None
 
     def __repr__(self) -> str:
         samples, width = self.features.shape
         classes, attributes = self.attributes.shape
         seen = int(self.seen.sum())
-        return (
-            f"<Folder: {samples} samples x {width} features, {classes} classes ({seen} seen), {attributes} attributes>"
-        )
+        return f"<XlsaFolder: {samples} x {width} features, {classes} classes ({seen} seen), {attributes} attributes>"
 
     @property
     def seen(self) -> Tensor:
@@ -68,7 +69,7 @@ class Folder:
             InputError: If a feature is NaN or infinite.
 
         Example:
-            >>> task = read_xlsa("data/CUB").task()
+            >>> task = load_xlsa("data/CUB").task()
             >>> logits = classifier(task.test_features)
         """
         features = _as_float32(self.features)
@@ -85,7 +86,7 @@ class Folder:
         )
 
 
-def read_xlsa(folder: PathLike, embedding: str | None = None, features: str = "res101") -> Folder:
+def load_xlsa(folder: PathLike, embedding: str | None = None, features: str = "res101") -> XlsaFolder:
     """Read an xlsa17 folder, and check that no test sample or unseen class is in its training set.
 
     Args:
@@ -100,7 +101,7 @@ def read_xlsa(folder: PathLike, embedding: str | None = None, features: str = "r
         InputError: If a file or a field is missing or malformed, or the splits overlap.
 
     Example:
-        >>> folder = read_xlsa("data/CUB")
+        >>> folder = load_xlsa("data/CUB")
         >>> classes, width = folder.attributes.shape
     """
     folder = Path(folder)
@@ -123,10 +124,11 @@ def read_xlsa(folder: PathLike, embedding: str | None = None, features: str = "r
         train, test = _train_and_test(arrays, labels)
         names = _text(arrays, "allclasses_names")
     class_names = names if len(names) == classes else None
-    return Folder(matrix, labels, attributes, class_names, train, test, image_files)
+    vectors = folder / VECTORS if (folder / VECTORS).exists() else None
+    return XlsaFolder(matrix, labels, attributes, class_names, train, test, image_files, vectors)
 
 
-def read_class_names(splits: PathLike) -> list[str] | None:
+def load_xlsa_class_names(splits: PathLike) -> list[str] | None:
     """Read the class names of an xlsa17 folder, without its features.
 
     Args:
@@ -139,7 +141,7 @@ def read_class_names(splits: PathLike) -> list[str] | None:
         InputError: If the file is missing or damaged.
 
     Example:
-        >>> names = read_class_names("data/CUB/att_splits.mat")
+        >>> names = load_xlsa_class_names("data/CUB/att_splits.mat")
     """
     with reading(splits) as path:
         return _text(read_arrays(path), "allclasses_names") or None

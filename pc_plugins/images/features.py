@@ -11,7 +11,7 @@ import scipy.io
 
 from pc_plugins.errors import InputError
 from pc_plugins.files.disk import PathLike, check_free, writing
-from pc_plugins.files.vectors import VECTORS, read_vectors
+from pc_plugins.files.vectors import VECTORS, load_word_vectors
 from pc_plugins.images.collection import Collection
 from pc_plugins.machine import pick_device
 
@@ -113,7 +113,7 @@ def features(
 
 
 def _attribute_vectors(path: PathLike, collection: Collection, maps: bool) -> np.ndarray:
-    vectors = read_vectors(path, collection.attribute_names)
+    vectors = load_word_vectors(path, collection.attribute_names)
     if maps and vectors.shape[1] != 300:
         raise InputError(f"TransZero needs word vectors of length 300, and those in {path} have {vectors.shape[1]}")
     return vectors

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from pc_plugins.errors import InputError, lookup
-from pc_plugins.hooks import registry
 from pc_plugins.methods.method import Method
+from pc_plugins.plugins import registry
 
 ABLATIONS = {"pc-prior": {"beta": 0.0}, "pc-share": {"alpha": 0.0}}
 """Each of prior correction's two terms alone."""

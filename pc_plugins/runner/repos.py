@@ -4,34 +4,50 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 from pc_plugins.errors import InputError, PatchError, some
 from pc_plugins.files.disk import PathLike
-from pc_plugins.hooks import registry
 from pc_plugins.hooks.adapter import Adapter
 from pc_plugins.hooks.launch import Launch
 from pc_plugins.hooks.patches import Patches, split
+from pc_plugins.plugins import registry
 
 
-def _survey(adapter: Adapter, root: Path, script: Path | None) -> tuple[list[str], int]:
-    """The hook points whose file is missing, and how many others have their names in their file."""
-    missing, present = [], 0
-    for target in (target for role, target in adapter.targets() if role in ("head", "evaluator")):
+class _Survey(NamedTuple):
+    """How well an adapter fits a folder."""
+
+    adapter: Adapter
+    root: Path
+    missing: list[str]
+    """The hook points whose file is missing."""
+    present: int
+    """How many others have their names in their file."""
+
+    def rank(self) -> tuple[bool, bool, int]:
+        return self.present > 0, not self.missing, self.present
+
+
+def _survey(adapter: Adapter, root: Path, script: Path | None) -> _Survey:
+    missing = []
+    present = 0
+    for _, target in adapter.targets("head", "evaluator"):
         module, path = split(target)
         base = root.joinpath(*module.split("."))
         files = [script] if module == "__main__" and script else [base.with_suffix(".py"), base / "__init__.py"]
-        if source := next((file.read_bytes() for file in files if file.is_file()), None):
-            present += all(name.encode() in source for name in path)
-        else:
+        source = next((file.read_bytes() for file in files if file.is_file()), None)
+        if not source:
             missing.append(target)
-    return missing, present
+        elif all(name.encode() in source for name in path):
+            present += 1
+    return _Survey(adapter, root, missing, present)
 
 
 def recognise(roots: list[Path], named: Adapter | str | None, script: Path | None = None) -> tuple[Adapter, Path]:
     """The adapter with most hook points under one of the roots. Among equals, a plugin's goes before a built-in one."""
     candidates = [registry.named_adapter(named)] if named else reversed(registry.adapters().values())
-    surveys = [(adapter, root, *_survey(adapter, root, script)) for adapter in candidates for root in roots]
-    adapter, root, missing, present = max(surveys, key=lambda survey: (bool(survey[3]), not survey[2], survey[3]))
+    surveys = [_survey(adapter, root, script) for adapter in candidates for root in roots]
+    adapter, root, missing, present = max(surveys, key=_Survey.rank)
     if not named and not present:
         raise InputError(
             f"no adapter recognises {roots[0]}: name one with --adapter ({some(registry.adapters())}), load yours with "
@@ -50,8 +66,17 @@ def _may_be_installed(targets: list[str]) -> bool:
 def upstream(root: PathLike, adapter: Adapter | str | None = None, *, device: str | None = None) -> Iterator[None]:
     """Import and use a checkout's modules on today's torch, with its adapter's shims.
 
-    >>> with upstream("third_party/TransZero"):
-    ...     from model import TransZero
+    Args:
+        root: The checkout's folder.
+        adapter: An adapter or its name. By default the one that recognises the repo.
+        device: `cpu`, `cuda` or `cuda:N`. By default a GPU if there is one.
+
+    Yields:
+        Nothing. On leaving, the shims are undone and the repo's modules are forgotten.
+
+    Example:
+        >>> with upstream("third_party/TransZero"):
+        ...     from model import TransZero
     """
     if not Path(root).is_dir():
         raise InputError(f"{root}: no such folder")

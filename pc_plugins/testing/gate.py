@@ -10,16 +10,26 @@ from pc_plugins.scores.scores import Scores
 
 
 def assert_requirements(scores: Scores | PathLike, rule: str, *rules: str, **options: Any) -> Report:
-    """Fail, showing the table, unless there is evidence for every rule. The options are those of `compare`.
+    """Fail, showing the table, unless there is evidence for every rule.
 
-    >>> assert_requirements(tap.scores(), "pc>cs", "refine>60")
+    Args:
+        scores: The labelled test scores, or their file.
+        rule: Such as `pc>cs`, `refine>cs+5` or `pc>60`.
+        *rules: More of them.
+        **options: Those of `compare`.
+
+    Returns:
+        The report, if every rule is met.
+
+    Example:
+        >>> assert_requirements(tap.scores(), "pc>cs", "refine>60")
     """
     __tracebackhide__ = True
-    methods = [name for text in (rule, *rules) for name in reversed(Rule.parse(text).methods)]
+    required = [rule, *rules]
+    methods = [name for text in required for name in reversed(Rule.parse(text).methods)]
     options = {"methods": methods, "figures": False, **options}
-    report = compare(scores, require=[rule, *rules], **options)
-    if not report.passed:
-        raise AssertionError(
-            f"{', '.join(check.rule for check in report.checks if not check.passed)} not met\n\n{report}"
-        )
+    report = compare(scores, require=required, **options)
+    failed = [check.rule for check in report.checks if not check.passed]
+    if failed:
+        raise AssertionError(f"{', '.join(failed)} not met\n\n{report}")
     return report

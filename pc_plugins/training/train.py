@@ -13,7 +13,7 @@ from pc_plugins.files.disk import PathLike, reading, sha256, writing
 from pc_plugins.files.scores import save_scores
 from pc_plugins.files.task import Task
 from pc_plugins.files.tensors import read_tensors, write_tensors
-from pc_plugins.files.xlsa import read_xlsa
+from pc_plugins.files.xlsa import load_xlsa
 from pc_plugins.machine import pick_device
 from pc_plugins.plugins.selection import choose_methods, method_names
 from pc_plugins.reports.report import Report
@@ -91,7 +91,7 @@ def train(
     if features_are_kept:
         prepared = _from_kept_features(data, out, recipe, device, save_val, overwrite)
     else:
-        real = read_xlsa(data, embedding).task().to(device)
+        real = load_xlsa(data, embedding).task().to(device)
         prepared = _from_real_features(real, out, recipe, save_val, overwrite)
     task = prepared.task
     (classifier,) = fit_classifiers(task, prepared.seen, [prepared.sigma], prepared.recipe)

@@ -24,7 +24,8 @@ class CLASSIFIER:
     def epoch(self):
         for rows in torch.randperm(len(self.train_Y)).split(32):
             self.optimizer.zero_grad()
-            nn.functional.nll_loss(self.model(self.train_X[rows].cuda()), self.train_Y[rows].cuda()).backward()
+            self.label = self.train_Y[rows].cuda()
+            nn.functional.nll_loss(self.model(self.train_X[rows].cuda()), self.label).backward()
             self.optimizer.step()
 
     def fit(self):

@@ -42,10 +42,15 @@ class SnapshotWriter:
         self._lock = threading.Lock()
         self._timer: threading.Timer | None = None
 
+    @property
+    def has_saved(self) -> bool:
+        """Whether any evaluation is on disk."""
+        return self._saved_number > 0
+
     def keep(self, snapshot: Snapshot) -> None:
         """Take this as the latest evaluation, to be saved when the next save is due."""
         self.latest = snapshot
-        if not self._saved_number:
+        if not self.has_saved:
             self._save_or_warn()
         elif not self._timer:
             delay = max(0, self._due - time.monotonic())

@@ -1,0 +1,100 @@
+"""What a hook is told beside the scores."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from threading import Thread
+from typing import Any
+
+from torch import Tensor, nn
+
+from pc_plugins.hooks.adapter import Adapter
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Context:
+    """What `pc_eval_logits` and `pc_train_logits` know of a batch. Everything per class is in class order.
+
+    Attributes:
+        adapter: The declaration through which the model was patched.
+        seen: The mask of seen classes, on the logits' device, or None if nobody has said.
+        class_names: One name per class, or None.
+        in_evaluator: Whether the batch is part of a call of the adapter's evaluator.
+        model_version: A number that grows whenever the model has been trained or given other weights.
+        thread: The thread that called the model. For a `DataParallel` replica, the one that called its parent.
+        position: A number that puts the batches of one thread in order, those of replicas included.
+
+    Example:
+        >>> @hookimpl
+        ... def pc_eval_logits(logits, context):
+        ...     return logits - 2 * context.seen
+    """
+
+    adapter: Adapter
+    seen: Tensor | None
+    class_names: Sequence[str] | None
+    in_evaluator: bool
+    model_version: int
+    thread: Thread
+    position: int
+    _read: Callable[[str], Tensor | None]
+
+    def __repr__(self) -> str:
+        return f"<Context {self.adapter.name}>"
+
+    @cached_property
+    def features(self) -> Tensor | None:
+        """The vectors that the scores were made from, one per sample, or None where they are not known."""
+        return self._read("features")
+
+    @cached_property
+    def labels(self) -> Tensor | None:
+        """In training, the class of each sample where the adapter declares it. In evaluation, always None."""
+        return self._read("labels")
+
+    @cached_property
+    def train_counts(self) -> Tensor | None:
+        """In training, how often the loss sees each class where the adapter declares it. It is on the CPU."""
+        return self._read("train_counts")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EvaluationContext:
+    """What `pc_evaluation` knows of a complete evaluation.
+
+    Attributes:
+        adapter: The declaration through which the model was patched.
+        seen: The mask of seen classes.
+        number: Which evaluation this is, from 1.
+        predictions: The class that the evaluator found for each sample, or None without an evaluator.
+        shipped: The class that it would have found without plugins, with the repo's own calibration left in.
+        changed_by: The names of the plugins that changed the logits, in the order in which they ran.
+        trained: Whether the model has been trained since it was patched.
+
+    Example:
+        >>> @hookimpl
+        ... def pc_evaluation(scores, context):
+        ...     save_scores(scores, f"evaluation-{context.number}.npz")
+    """
+
+    adapter: Adapter
+    seen: Tensor
+    number: int
+    trained: bool
+    predictions: Tensor | None = None
+    shipped: Tensor | None = None
+    changed_by: tuple[str, ...] = ()
+    _read: Callable[[str], Any] = field(default=lambda _: None)
+
+    def __repr__(self) -> str:
+        return f"<EvaluationContext {self.adapter.name}, evaluation {self.number}>"
+
+    def modules(self) -> dict[str, nn.Module]:
+        """Return the modules behind the scores, by the names in the adapter's `weights`."""
+        found = self._read("weights")
+        named = found if isinstance(found, Mapping) else {"model": found}
+        return {name: module for name, module in named.items() if isinstance(module, nn.Module)}
+
+    def training_data(self) -> dict[str, Any]:
+        """Return what the adapter declares as `features`: the samples that ZLAP trains on. It may be empty."""
+        return dict(self._read("features") or {})

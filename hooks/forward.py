@@ -1,0 +1,275 @@
+"""The forward path: decode a model's scores, call the plugins' hooks, encode the result and hand it back."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pc_plugins.errors import InputError, PatchError
+from pc_plugins.hooks.adapter import Adapter, Rewrite
+from pc_plugins.hooks.calls import Caller, Calls
+from pc_plugins.hooks.columns import Columns
+from pc_plugins.hooks.context import Context, EvaluationContext
+from pc_plugins.hooks.evaluations import Evaluations
+from pc_plugins.hooks.passes import EvaluatorPass
+from pc_plugins.hooks.plugin import EVAL, EVALUATION, FORWARD_HOOKS, TRAIN, Plugin, chain
+from pc_plugins.hooks.samples import SamplerIndices, Samples
+from pc_plugins.hooks.versions import ModelVersion
+from pc_plugins.scores.classes import Classes
+from pc_plugins.scores.kinds import Kind, from_logits, guess_kind, to_logits, widen
+from pc_plugins.scores.scores import Scores
+from pc_plugins.scores.shard import Shard, world
+
+
+class Step(NamedTuple):
+    """One call of the head or the loss."""
+
+    role: str
+    caller: Caller
+    position: int
+    evaluator_pass: EvaluatorPass | None
+
+
+class ForwardPath:
+    """What happens to one model's scores, as its adapter declares. It knows nothing of threads or wrappers."""
+
+    def __init__(
+        self,
+        adapter: Adapter,
+        plugins: Sequence[Plugin],
+        seen: Classes | None = None,
+        class_names: Sequence[str] | None = None,
+    ) -> None:
+        self.adapter = adapter
+        self.seen = seen
+        self.class_names = class_names
+        self.evaluations = Evaluations()
+        self.version = ModelVersion()
+        self.sampler_indices = SamplerIndices()
+        self.columns: Columns | None = None
+        """Those of the latest scores."""
+        self._plugins = {hook: [plugin for plugin in plugins if hook in plugin.hooks] for hook in FORWARD_HOOKS}
+        self._known_columns: dict[tuple[int, torch.device], Columns] = {}
+        self._kinds: dict[str, Kind] = {}
+
+    def describe_classes(self, seen: Classes | None, names: Sequence[str] | None) -> None:
+        """Say what has become known of the classes since the patch was made."""
+        if seen is not None:
+            self.seen = seen
+        if names is not None:
+            self.class_names = names
+        self._known_columns = {}
+
+    def is_training(self, caller: Caller, role: str) -> bool:
+        """Whether the call in this role is one of training."""
+        if self.adapter.training is not None:
+            return bool(caller.read("training", self.adapter.training))
+        module = caller.running[role].module
+        in_training_mode = module is None or module.training
+        return in_training_mode and torch.is_grad_enabled() and "evaluator" not in caller.running
+
+    def scores_are_ready(self, step: Step) -> None:
+        """Call this once the head or the loss has its scores."""
+        adapter = self.adapter
+        if not self.is_training(step.caller, step.role):
+            self.version.evaluated = True
+            if step.role == "head" and (adapter.when is None or step.caller.read("when", adapter.when)):
+                self._evaluate(step)
+        elif step.role == "loss":
+            self._train(step)
+        else:
+            self.version.note_training()
+            self.evaluations.partial.clear()
+            self.sampler_indices.passes.clear()
+            if adapter.loss is None:
+                self._train(step)
+
+    def place(self, role: str) -> str | Rewrite:
+        """Where the scores are in a call of the head or the loss."""
+        return self.adapter.loss_scores if role == "loss" and self.adapter.loss_scores else self.adapter.scores
+
+    def _train(self, step: Step) -> None:
+        if not self._plugins[TRAIN]:
+            return
+        scores, columns = self._read_scores(step)
+        kind = self._kind(TRAIN, scores)
+        logits = columns.to_classes(to_logits(scores, kind))
+        logits, changed_by = chain(self._plugins[TRAIN], TRAIN, logits, self._context(step, columns, logits, TRAIN))
+        if changed_by:
+            self._write_scores(step, from_logits(columns.to_columns(logits), kind, scores.dtype))
+
+    def _evaluate(self, step: Step) -> None:
+        if not self._plugins[EVAL] and not step.evaluator_pass:
+            return
+        shipped, columns = self._read_scores(step)
+        dtype = widen(shipped).dtype
+        bias = columns.bias(step.caller, "bias", dtype)
+        later_bias = columns.bias(step.caller, "later_bias", dtype) if step.evaluator_pass else None
+        unbiased = shipped if bias is None else shipped - bias
+        kind = self._kind(EVAL, unbiased)
+        own = columns.to_classes(to_logits(unbiased, kind))
+
+        logits, changed_by = chain(self._plugins[EVAL], EVAL, own, self._context(step, columns, own, EVAL))
+        given = shipped
+        if changed_by:
+            given = from_logits(columns.to_columns(logits), kind, shipped.dtype)
+            if later_bias is not None:
+                given = (given - later_bias).to(given.dtype)
+            self._write_scores(step, given)
+
+        if step.evaluator_pass:
+            as_shipped = _top_columns(shipped, later_bias)
+            predicted = _top_columns(given, later_bias) if changed_by else as_shipped
+            samples = Samples(
+                own.detach().reshape(-1, columns.width), None, as_shipped, predicted, None, (*changed_by,)
+            )
+            step.evaluator_pass.add(step.caller, step.position, samples)
+
+    def _read_scores(self, step: Step) -> tuple[Tensor, Columns]:
+        place = self.place(step.role)
+        scores = step.caller.read("scores", place if isinstance(place, str) else place.read)
+        if not isinstance(scores, Tensor) or not scores.is_floating_point() or not scores.ndim:
+            raise PatchError(
+                f"expected a tensor of class scores, but got {getattr(scores, 'dtype', type(scores).__name__)}: "
+                "an adapter must say where the scores are (see `pc-plugins find`)"
+            )
+        key = scores.shape[-1], scores.device
+        columns = self._known_columns.get(key)
+        if columns is None:
+            with torch.inference_mode(False):  # what is made here may later be used in training
+                columns = Columns(self.adapter, step.caller, scores, self.seen)
+            self._known_columns[key] = columns
+        self.columns = columns
+        return scores, columns
+
+    def _write_scores(self, step: Step, scores: Tensor) -> None:
+        place = self.place(step.role)
+        if isinstance(place, str):
+            step.caller.write(place, scores)
+        else:
+            step.caller.write(f"{step.role}.result", place.write(Calls(step.caller), scores))
+
+    def _kind(self, hook: str, scores: Tensor) -> Kind:
+        """Only the first batch of training and of evaluation is looked at, since a look waits for the device."""
+        if not scores.numel():
+            return self.adapter.kind or "logits"
+        if hook not in self._kinds:
+            self._kinds[hook] = _checked_kind(self.adapter.kind, scores.detach().float(), hook)
+        return self._kinds[hook]
+
+    def _context(self, step: Step, columns: Columns, logits: Tensor, hook: str) -> Context:
+        return Context(
+            adapter=self.adapter,
+            seen=columns.seen,
+            class_names=self.class_names,
+            in_evaluator=step.evaluator_pass is not None,
+            model_version=self.version.number,
+            thread=step.caller.thread,
+            position=step.position,
+            _read=partial(_read_for_context, step.caller.snapshot(), columns, logits.shape[:-1], hook == TRAIN),
+        )
+
+    def start_pass(self, caller: Caller) -> EvaluatorPass:
+        """Call this before the evaluator runs."""
+        self._known_columns = {}
+        self.sampler_indices.passes.clear()
+        return EvaluatorPass(self.adapter, caller)
+
+    def end_pass(self, finished: EvaluatorPass) -> None:
+        """Call this once the evaluator has returned."""
+        samples = finished.finish()
+        columns = self.columns
+        if not samples or not columns:
+            return
+        assert samples.labels is not None and samples.shipped is not None and samples.predictions is not None
+        samples = replace(
+            samples,
+            labels=columns.classes_of_labels(samples.labels),
+            shipped=columns.classes_of(samples.shipped),
+            predictions=columns.classes_of(samples.predictions),
+        )
+        seen = columns.known_seen().to(samples.logits.device)
+        if self.adapter.accuracy is not None:
+            self.evaluations.check(samples, seen, finished.caller.read("accuracy", self.adapter.accuracy))
+        ids = self.sampler_indices.ids(len(samples.logits))
+        if world()[1] > 1 and ids is not None:
+            samples = samples.each_once(ids)
+
+        complete = self.evaluations.add(samples, seen)
+        if complete:
+            self.announce(complete, finished.caller)
+        # A plugin that keeps evaluations gets this one whole before the error ends the script.
+        if self.evaluations.disagreement and (complete or not self.has_listeners):
+            raise self.evaluations.disagreement
+
+    @property
+    def has_listeners(self) -> bool:
+        """Whether any plugin has `pc_evaluation`."""
+        return bool(self._plugins[EVALUATION])
+
+    def announce(self, samples: Samples, caller: Caller | None = None) -> None:
+        """Give a complete evaluation to `pc_evaluation`."""
+        evaluations = self.evaluations
+        evaluations.count += 1
+        if not self.has_listeners:
+            return
+        try:
+            scores = self.as_scores(samples)
+        except InputError as error:  # a model that has diverged is the script's business, and watching changes nothing
+            evaluations.unusable = f"Evaluation {evaluations.count} could not be used: {error}."
+            return
+        evaluations.unusable = ""
+        context = EvaluationContext(
+            adapter=self.adapter,
+            seen=scores.seen,
+            number=evaluations.count,
+            trained=self.version.trained,
+            predictions=samples.predictions,
+            shipped=samples.shipped,
+            changed_by=samples.changed_by,
+            _read=lambda field: caller.read(field, getattr(self.adapter, field)) if caller else None,
+        )
+        for plugin in self._plugins[EVALUATION]:
+            plugin.notify(scores, context)
+
+    def as_scores(self, samples: Samples) -> Scores:
+        """Captured samples, with what is known of the classes."""
+        assert self.columns
+        seen = self.columns.known_seen()
+        return Scores(samples.logits, samples.labels, seen, class_names=self.class_names, shard=Shard(samples.held))
+
+
+def _top_columns(scores: Tensor, later_bias: Tensor | None) -> Tensor:
+    return (scores if later_bias is None else scores + later_bias).argmax(-1).flatten()
+
+
+def _checked_kind(declared: Kind | None, scores: Tensor, hook: str) -> Kind:
+    if declared == "probabilities" and scores.min() < 0:
+        raise PatchError("the scores were declared as probabilities, but some are negative")
+    if declared:
+        return declared
+    guess = guess_kind(scores)
+    if guess == "probabilities" and scores.sum(-1).max() > 0.98:
+        raise PatchError(
+            'the model\'s scores look like probabilities: say kind="probabilities" in patch() or in the adapter, '
+            'or kind="logits" if they are not'
+        )
+    # A loss that takes log-probabilities needs them normalised again, and to cross-entropy that makes no difference.
+    return guess if guess == "log-probabilities" and hook == TRAIN else "logits"
+
+
+def _read_for_context(caller: Caller, columns: Columns, batch: torch.Size, training: bool, what: str) -> Tensor | None:
+    adapter = columns.adapter
+    if what == "features":
+        features = caller.read("embedding", adapter.embedding)
+        is_one_vector_each = isinstance(features, Tensor) and features.shape[:-1] == batch
+        return features.clone() if is_one_vector_each else None
+    if not training:
+        return None
+    if what == "train_counts":
+        return columns.counts(caller)
+    labels = caller.read("loss_labels", adapter.loss_labels)
+    return None if labels is None else columns.classes_of(torch.as_tensor(labels).long().to(columns.device, copy=True))

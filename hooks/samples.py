@@ -1,0 +1,96 @@
+"""Captured samples, on one rank or many."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.utils.data import DistributedSampler
+
+from pc_plugins.errors import InputError
+from pc_plugins.scores.classes import Array
+from pc_plugins.scores.shard import Shard, world
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """`logits` are those held here. The other tensors have one entry for each sample of every rank."""
+
+    logits: Tensor
+    labels: Tensor | None
+    shipped: Tensor | None = None
+    """The class that the repo predicts without plugins."""
+    predictions: Tensor | None = None
+    """The class that its evaluator did predict."""
+    held: Tensor | None = None
+    changed_by: tuple[str, ...] = ()
+    """The plugins that changed what the evaluator saw."""
+
+    @classmethod
+    def join(cls, parts: Sequence["Samples"]) -> "Samples":
+        """One after the other. Tensors that were made on several devices go to the first's."""
+        device = parts[0].logits.device
+
+        def joined(name: str) -> Tensor | None:
+            tensors = [getattr(part, name) for part in parts]
+            return None if tensors[0] is None else torch.cat([tensor.to(device) for tensor in tensors])
+
+        logits = torch.cat([part.logits.to(device) for part in parts])
+        changed_by = tuple(dict.fromkeys(name for part in parts for name in part.changed_by))
+        return cls(logits, joined("labels"), joined("shipped"), joined("predictions"), joined("held"), changed_by)
+
+    def each_once(self, ids: Tensor) -> "Samples":
+        """All ranks' samples in the order of their ids, each id once. The logits stay where they are."""
+        rank, ranks = world()
+        ids_by_rank = [ids.tolist()] * ranks
+        if ranks > 1:
+            dist.all_gather_object(ids_by_rank, ids.tolist())
+        all_ids, order = torch.tensor([i for part in ids_by_rank for i in part]).sort(stable=True)
+        is_first = torch.cat([torch.tensor([True]), all_ids[1:] != all_ids[:-1]])
+        on_earlier_ranks = sum(map(len, ids_by_rank[:rank]))
+        positions = (order[is_first] - on_earlier_ranks).to(self.logits.device)
+        held = (positions >= 0) & (positions < len(ids))
+        mine = positions[held]
+        shard = Shard(held if ranks > 1 else None)
+
+        def gathered(values: Tensor | None) -> Tensor | None:
+            return None if values is None else shard.gather(values[mine])
+
+        per_sample = gathered(self.labels), gathered(self.shipped), gathered(self.predictions)
+        return Samples(self.logits[mine], *per_sample, shard.held, self.changed_by)
+
+
+class SamplerIndices:
+    """The samples that DistributedSamplers dealt to this rank, padding included."""
+
+    def __init__(self) -> None:
+        self.passes: list[Tensor] = []
+        self._datasets: dict[int, int] = {}
+
+    def note(self, iterate: Callable[[object], Iterator[int]], sampler: DistributedSampler[int]) -> Iterator[int]:
+        """Stands in for the sampler's `__iter__`."""
+        indices = list(iterate(sampler))
+        dataset = self._datasets.setdefault(id(sampler.dataset), len(self._datasets))
+        self.passes.append(torch.tensor(indices) + (dataset << 32))
+        return iter(indices)
+
+    def ids(self, samples: int) -> Tensor | None:
+        """Those of the latest passes, if together they have this many samples."""
+        for start in range(len(self.passes)):
+            if sum(map(len, self.passes[start:])) == samples:
+                return torch.cat(self.passes[start:])
+        return None
+
+
+def labels_for(logits: Tensor, parts: Sequence[Array]) -> Tensor:
+    """A copy of the labels, one for each sample, on the logits' device."""
+    labels = torch.cat([torch.as_tensor(part).detach().flatten() for part in parts])
+    if len(labels) != len(logits):
+        raise InputError(
+            f"there are {len(labels)} labels for the {len(logits)} samples scored since the last labels: "
+            "each labelled sample needs exactly one forward pass"
+        )
+    if labels.is_floating_point():
+        labels = labels.float()  # not every device has double precision
+    return labels.to(logits.device, non_blocking=logits.is_cuda)

@@ -1,0 +1,73 @@
+"""Running a script in this process, as `python script.py` would."""
+
+import os
+import sys
+from collections.abc import Iterator, MutableMapping, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TextIO
+from unittest import mock
+
+from pc_plugins.hooks.patches import Patches
+
+
+def execute(script: Path, args: Sequence[str], patches: Patches) -> None:
+    """Afterwards the arguments, the import path, the streams and the working folder are as they were."""
+    main = ModuleType("__main__")
+    main.__file__ = str(script)
+    names = _Definitions(main, patches) if patches.awaited else vars(main)
+    ours = sys.modules["__main__"]
+    folder = Path.cwd()
+    with mock.patch.multiple(
+        sys,
+        argv=[str(script), *args],
+        path=[str(script.resolve().parent), *sys.path],
+        stdout=_KeptOpen(sys.stdout),
+        stderr=_KeptOpen(sys.stderr),
+    ):
+        sys.modules["__main__"] = main
+        try:
+            exec(compile(script.read_bytes(), script, "exec", dont_inherit=True), vars(main), names)
+        finally:
+            sys.modules["__main__"] = ours
+            os.chdir(folder)
+
+
+class _KeptOpen:
+    """A standard stream for a script. Loggers like to close theirs, and the report is still to be printed."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def close(self) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+class _Definitions(MutableMapping[str, object]):
+    """The script's top-level names. Through it, a function that the script defines is wrapped before its first call."""
+
+    def __init__(self, main: ModuleType, patches: Patches) -> None:
+        self.main = main
+        self.names = vars(main)
+        self.patches = patches
+
+    def __setitem__(self, name: str, value: object) -> None:
+        self.names[name] = value
+        for awaited, defined in self.patches.awaited:
+            if awaited == name:
+                defined(self.main)
+
+    def __getitem__(self, name: str) -> object:
+        return self.names[name]
+
+    def __delitem__(self, name: str) -> None:
+        del self.names[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)

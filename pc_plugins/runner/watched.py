@@ -1,0 +1,139 @@
+"""A script while it runs under its adapter, and what it leaves."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pc_plugins.errors import InputError, PatchError, some
+from pc_plugins.files.disk import sha256
+from pc_plugins.files.snapshots import Snapshot, SnapshotWriter
+from pc_plugins.hooks.adapter import Adapter
+from pc_plugins.hooks.attach import attach
+from pc_plugins.hooks.forward import ForwardPath
+from pc_plugins.hooks.launch import Launch
+from pc_plugins.hooks.patches import Patches
+from pc_plugins.hooks.plugin import LOGIT_HOOKS, TRAIN, Plugin
+from pc_plugins.plugins.lineup import Lineup
+from pc_plugins.plugins.recorder import Recorder
+from pc_plugins.reports.report import Report
+from pc_plugins.results import ResultsFolder
+from pc_plugins.runner.ending import exit_status
+from pc_plugins.scores.classes import Classes
+from pc_plugins.scores.scores import Scores
+from pc_plugins.scores.shard import is_first_rank, world
+
+
+class WatchedScript:
+    """Call `run`, then `scores`, then `describe`."""
+
+    launch: Launch
+    status: int
+
+    def __init__(self, adapter: Adapter, lineup: Lineup, seen: Classes | None, folder: ResultsFolder) -> None:
+        self.adapter = adapter
+        self.lineup = lineup
+        self.folder = folder
+        self.recorder = Recorder(self._keep, next(iter(lineup.corrections), None))
+        plugins = [Plugin(self.recorder, "recorder"), *lineup.plugins]  # a plugin that fails then loses no evaluation
+        self.path = ForwardPath(adapter, plugins, seen, lineup.class_names())
+        self.writer: SnapshotWriter | None = None
+
+    def run(
+        self, root: Path, script: Path, args: Sequence[str], settings: Mapping[str, object], *, needs_training: bool
+    ) -> int:
+        """Returns the script's exit status."""
+        args = [str(arg) for arg in args]
+        given = {name: str(value) for name, value in settings.items()}
+        with Patches(script=script.stem) as patches:
+            launch = self.launch = Launch(
+                root,
+                patches,
+                script,
+                args=list(args),
+                settings=dict(given),
+                out=self.folder.path,
+                needs_training=needs_training,
+                classes=self._describe_classes,
+                record={"adapter": self.adapter.name, "script": str(script), "args": args, "settings": given},
+            )
+            launch.enter(self.adapter.shims)
+            if self.adapter.configure:
+                self.adapter.configure(launch)
+            if launch.settings:
+                raise InputError(f"--set {some(launch.settings)}: this adapter has no such setting")
+            attach(self.path, patches)
+            try:
+                self.status = exit_status(lambda: launch.execute(script, launch.args))
+            finally:
+                if self.writer:
+                    self.writer.save()
+        return self.status
+
+    def scores(self) -> Scores | None:
+        """The latest evaluation, or None where having none is no error of the patch."""
+        asked_for_help = {"-h", "--help"} & set(self.launch.args)
+        if not self.path.evaluations.count and (self.status or asked_for_help):
+            return None
+        self._check_outcome()
+        if not self.writer or not self.writer.latest:
+            return None
+        scores = self.writer.latest.scores
+        scores.name = self.adapter.name
+        scores.sha256 = sha256(self.writer.path)
+        return scores
+
+    def describe(self, report: Report) -> None:
+        """Add how the scores were made."""
+        zla = self.lineup.zla
+        report.asides = self.recorder.asides
+        report.run = self.launch.record | {
+            "status": self.status,
+            "evaluations": self.path.evaluations.count,
+            "zla": zla.sigma if zla else None,
+            "plugins": {plugin.name: sorted(plugin.changed) for plugin in self.lineup.plugins},
+        }
+        if self.path.evaluations.unusable:
+            report.notes.append(f"{self.path.evaluations.unusable} The last usable one is compared.")
+        if self.status:
+            report.notes.append(f"The script ended early, with status {self.status}.")
+        in_training = [plugin.name for plugin in self.lineup.plugins if TRAIN in plugin.changed]
+        if in_training:
+            report.notes.append(f"Training logits were changed by {', then '.join(in_training)}.")
+        report.notes += self.launch.notes
+        if report.run["shims"]:
+            report.notes.append(f"Shims: {', '.join(report.run['shims'])}.")
+
+    def _describe_classes(self, seen: Classes | None = None, names: Sequence[str] | None = None) -> None:
+        self.lineup.check_classes(seen, names)
+        self.path.describe_classes(seen, names)
+
+    def _keep(self, snapshot: Snapshot) -> None:
+        if self.writer is None:
+            is_shared = snapshot.scores.shard.held is not None
+            self.writer = SnapshotWriter(
+                self.folder.path, f"scores.rank{world()[0]}.npz" if is_shared else "scores.npz"
+            )
+        self.writer.keep(snapshot)
+        if is_first_rank() and self.writer.has_saved:
+            self.folder.discard_earlier()
+
+    def _check_outcome(self) -> None:
+        """A patch that attached to nothing, or a plugin that was never reached, is an error."""
+        evaluations = self.path.evaluations
+        if evaluations.disagreement:
+            raise evaluations.disagreement
+        if not is_first_rank():
+            return
+        if not evaluations.count:
+            needed = [target for _, target in self.adapter.targets("head", "evaluator")]
+            missing = [target for target in needed if target not in self.launch.sites.attached]
+            cause = "it made no GZSL evaluation, of seen and unseen samples"
+            if missing:
+                cause = f"it never loaded {some(missing)}"
+            raise PatchError(f"no scores were captured from this script: {cause}")
+        if not self.writer:
+            raise InputError(evaluations.unusable)
+        for plugin in self.lineup.plugins:
+            if plugin.hooks & LOGIT_HOOKS and not plugin.called and not self.status:
+                raise PatchError(
+                    f"{plugin.name} changed nothing: the script never reached the loss that the adapter declares"
+                )
