@@ -3,11 +3,12 @@
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import checkout, printed, report_in, us, ush
+from helpers import checkout, example_plugins, gated, printed, report_in, top5, us, ush
 from torch.optim.optimizer import register_optimizer_step_post_hook as hook
 
 import pc_plugins
@@ -88,7 +89,7 @@ def test_the_generative_repos_read_our_features_and_watching_changes_no_weight(
         return sums
 
     watched = weights("watched")
-    monkeypatch.setattr(pc_plugins.Tap, "around", lambda *_: lambda original, *a, **k: original(*a, **k))
+    monkeypatch.setattr("pc_plugins.runner.watched.attach", lambda *_: None)
     assert weights("unwatched") == watched != []
 
 
@@ -121,3 +122,33 @@ def test_psvma(run, animals):
     options = "--set", "checkpoint=train/weights.safetensors", "--correction", file
     out, report = run("PSVMA", "test.py", "test", *animals, *options, args=config)
     assert printed(out) == [pytest.approx(corrected("test", file), abs=0.0051)]
+
+
+@pytest.mark.parametrize(
+    ("repo", "script", "settings", "args"),
+    [
+        ("CE-GZSL", "CE_GZSL.py", "", "--nepoch 1 --batch_size 16 --nz 8 --embedSize 32 --ngh 32 --ndh 32 --nhF 32"),
+        ("tfvaegan", "scripts/run_awa_tfvaegan.py", "", "--nepoch 1 --batch_size 16 --syn_num 10 --ndh 32"),
+        ("TransZero", "train_awa2.py", "epochs=1 batch_size=15", ""),
+        ("PSVMA", "train.py", "SOLVER.MAX_EPOCH=1 DATALOADER.N_BATCH=2 DATASETS.WAYS=2", "--config-file {}/awa2.yaml"),
+    ],
+)
+def test_the_example_plugins(run, animals, repo, script, settings, args):
+    """`run` checks the applied figures against those that the repo's own evaluator returns."""
+    Path("spy.py").write_text(
+        "def pc_train_logits(logits, context):\n"
+        "    assert context.seen[context.labels].any() and len(context.features) == len(logits)\n"
+        "def pc_eval_logits(logits, context):\n"
+        "    assert context.labels is None and len(context.features) == len(logits)\n"
+    )
+
+    def with_plugins(out, *plugins):
+        options = *animals, "--methods=none", *(f"--set={x}" for x in settings.split()), *example_plugins(*plugins)
+        report = run(repo, script, out, *options, "--plugin=spy.py", args=args.format(checkout(repo) / "config"))[1]
+        return pc_plugins.load_scores(f"{out}/scores.npz"), report
+
+    scores, report = with_plugins("gated", "entropy_gate", "top5")
+    assert us(report["asides"]["applied"]) == gated(scores)
+    assert us(report["methods"]["none"]) != gated(scores)
+    assert report["methods"]["none"]["metrics"] == {"top5": pytest.approx(top5(scores))}
+    assert not with_plugins("margin", "margin")[0].logits.allclose(scores.logits)
