@@ -45,3 +45,9 @@ def test_run(tmp_path, expected):
     found = {name: result["H"] for name, result in report_in(tmp_path / "out")["methods"].items()}
     assert found == pytest.approx(expected, abs=1e-6)
     assert sum(pc_plugins.load_scores(path).rows for path in tmp_path.glob("out/scores.rank*.npz")) == 345
+
+
+def test_a_patch_is_idle_only_if_no_rank_acted_and_no_rank_waits_for_one_that_has_no_patch(tmp_path):
+    torchrun(tmp_path, SCRIPT, "idle")
+    outcomes = [json.loads((tmp_path / f"idle{rank}.json").read_text()) for rank in (0, 1)]
+    assert outcomes == [[False, True, False, True], [False, True]]
