@@ -77,8 +77,8 @@ def transzero():
 
 
 class Patches(nn.Module):
-    def forward(self, pictures):
-        return pictures.flatten(1)[:, None, :768].expand(-1, 196, -1)
+    def forward(self, images):
+        return images.flatten(1)[:, None, :768].expand(-1, 196, -1)
 
 
 def psvma():

@@ -3,7 +3,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from helpers import write_pictures, write_xlsa
+from helpers import write_images, write_xlsa
 from hypothesis import settings
 
 import pc_plugins
@@ -17,7 +17,7 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session")
 def data():
     if not Path(os.environ.get("PC_PLUGINS_DATA", ""), "scores").is_dir():
-        pytest.skip("PC_PLUGINS_DATA does not name the folder of real scores, features and pictures")
+        pytest.skip("PC_PLUGINS_DATA does not name the folder of real scores, features and images")
     return Path(os.environ["PC_PLUGINS_DATA"]).resolve()
 
 
@@ -71,8 +71,8 @@ def xlsa(tmp_path_factory):
 
 
 @pytest.fixture
-def pictures(tmp_path):
-    return write_pictures(tmp_path)
+def images(tmp_path):
+    return write_images(tmp_path)
 
 
 @pytest.fixture(scope="session")
@@ -100,9 +100,9 @@ def toy_backbone():
 
 
 @pytest.fixture(scope="session")
-def picture_folder(tmp_path_factory, toy_backbone):
+def image_folder(tmp_path_factory, toy_backbone):
     """What `features` writes for all four upstreams."""
-    root = tmp_path_factory.mktemp("pictures")
-    made = write_pictures(root)
+    root = tmp_path_factory.mktemp("images")
+    made = write_images(root)
     pc_plugins.features(*made[:3], root / "toy", backbone=toy_backbone, word_vectors=made.vectors, maps=True)
     return root / "toy"

@@ -123,7 +123,7 @@ def save_v73(path, arrays):
         file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
 
 
-class Pictures(NamedTuple):
+class Images(NamedTuple):
     images: Path
     attributes: Path
     unseen: Path
@@ -140,10 +140,10 @@ COLOURS = {
 }
 
 
-def write_pictures(root, each=8):
+def write_images(root, each=8):
     rng, made = (
         np.random.default_rng(0),
-        Pictures(*(root / x for x in ("images", "table.csv", "unseen.txt", "w2v.npy"))),
+        Images(*(root / x for x in ("images", "table.csv", "unseen.txt", "w2v.npy"))),
     )
     for name, colour in COLOURS.items():
         (made.images / name).mkdir(parents=True)

@@ -35,6 +35,13 @@ def test_the_examples_run(page, tmp_path, xlsa):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.parametrize("name", ["entropy_gate.py", "margin.py", "top5.py"])
+def test_the_docs_show_the_example_plugins_as_they_are(name):
+    assert ("python", name, (ROOT / "examples" / name).read_text()) in BLOCK.findall(
+        (ROOT / "docs/hooks.md").read_text()
+    )
+
+
 @pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("docs/*/*.md")], ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())

@@ -13,16 +13,16 @@ from pc_plugins.images.collection import Collection, open_image
 
 
 @pytest.fixture
-def command(pictures, toy_backbone):
-    inputs = pictures.images, "--attributes", pictures.attributes, "--unseen", pictures.unseen
+def command(images, toy_backbone):
+    inputs = images.images, "--attributes", images.attributes, "--unseen", images.unseen
     return "features", *inputs, "--backbone", toy_backbone, "--out", "out"
 
 
-def test_the_folder_has_no_leak_and_trains(cli, command, pictures):
-    (pictures.images / ".DS_Store").write_bytes(b"\0")
+def test_the_folder_has_no_leak_and_trains(cli, command, images):
+    (images.images / ".DS_Store").write_bytes(b"\0")
     for stray in "Thumbs.db", "._0.png", "notes.txt":
-        (pictures.images / "red" / stray).write_bytes(b"\0")
-    (pictures.images / "red/0.png").rename(pictures.images / "red/0.PNG")
+        (images.images / "red" / stray).write_bytes(b"\0")
+    (images.images / "red/0.png").rename(images.images / "red/0.PNG")
     assert "48 images (24 trainval, 8 test_seen, 16 test_unseen)" in cli(*command).out
     folder, splits = load_xlsa("out"), scipy.io.loadmat("out/att_splits.mat")
     assert sorted([*folder.train.tolist(), *folder.test.tolist()]) == list(range(48))
@@ -38,10 +38,10 @@ def test_the_folder_has_no_leak_and_trains(cli, command, pictures):
     assert cli("train", "out", "--out", "model").status == 0
 
 
-def test_the_split_is_seeded_and_keeps_copies_together(pictures):
+def test_the_split_is_seeded_and_keeps_copies_together(images):
     for i in range(8):
-        shutil.copy(pictures.images / f"blue/{i}.png", pictures.images / f"blue/{i} copy.png")
-    collection = Collection.read(*pictures[:3])
+        shutil.copy(images.images / f"blue/{i}.png", images.images / f"blue/{i} copy.png")
+    collection = Collection.read(*images[:3])
     first, again, other = (collection.split(seed) for seed in (0, 0, 1))
     assert first["test_seen_loc"].tolist() == again["test_seen_loc"].tolist() != other["test_seen_loc"].tolist()
     train, test = ({collection.hashes[sample] for sample in first[key]} for key in ("trainval_loc", "test_seen_loc"))
@@ -58,13 +58,13 @@ def test_grey_transparent_deep_and_rotated_images(tmp_path):
     assert all(open_image(path).tobytes() == grey.convert("RGB").tobytes() for path in tmp_path.iterdir())
 
 
-def test_problems_are_named_before_the_backbone_is_loaded(refused, command, pictures, monkeypatch):
+def test_problems_are_named_before_the_backbone_is_loaded(refused, command, images, monkeypatch):
     monkeypatch.setattr(backbone, "Backbone", None)
     assert "--word-vectors" in refused(*command, "--maps")
-    path = pictures.images / "red/3.png"
+    path = images.images / "red/3.png"
     path.write_bytes(path.read_bytes()[:900])
     assert "red/3.png" in refused(*command)
-    (pictures.images / "teal").rename(pictures.images / "navy")
+    (images.images / "teal").rename(images.images / "navy")
     assert "no row for navy, and has rows for teal" in refused(*command)
 
 
@@ -89,7 +89,7 @@ def test_an_interrupted_run_resumes(cli, refused, command, monkeypatch, tmp_path
     assert "--force" in refused(*command)
 
 
-def test_features_equal_a_plain_timm_loop(pictures, tmp_path, monkeypatch):
+def test_features_equal_a_plain_timm_loop(images, tmp_path, monkeypatch):
     import timm
 
     def create(name, pretrained, create=timm.create_model, **options):
@@ -99,7 +99,7 @@ def test_features_equal_a_plain_timm_loop(pictures, tmp_path, monkeypatch):
         return model
 
     monkeypatch.setattr(timm, "create_model", create)
-    pc_plugins.features(*pictures[:3], tmp_path / "out", backbone="resnet18", float32=True, device="cpu")
+    pc_plugins.features(*images[:3], tmp_path / "out", backbone="resnet18", float32=True, device="cpu")
     folder, model = load_xlsa(tmp_path / "out"), create("resnet18", True, num_classes=0).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     expected = model(torch.stack([transform(Image.open(file)) for file in folder.image_files[:4]])).detach()

@@ -25,9 +25,9 @@ def ce(xlsa):
 
 
 @pytest.fixture
-def psvma(picture_folder, tmp_path):
+def psvma(image_folder, tmp_path):
     safetensors.torch.save_file({"head.weight": torch.zeros(1)}, tmp_path / "vit.safetensors")
-    return ["run", "--set", f"data={picture_folder}", "--set", "vit=vit.safetensors"]
+    return ["run", "--set", f"data={image_folder}", "--set", "vit=vit.safetensors"]
 
 
 def test_watching_prints_and_trains_what_the_script_would(cli, ce, xlsa, tmp_path):
@@ -138,9 +138,9 @@ def test_zlap_is_reported_beside_the_repos_classifier_and_can_be_trained_again(c
     assert cli("train", "out/features.safetensors", "--sigma", "3", "--out", "again").status == 0
 
 
-def test_transzero_with_a_correction_and_zla(cli, picture_folder):
+def test_transzero_with_a_correction_and_zla(cli, image_folder):
     def run(out, *options):
-        return cli("run", "--out", out, "--set", f"data={picture_folder}", "--set", "epochs=8", *options, TRANSZERO).out
+        return cli("run", "--out", out, "--set", f"data={image_folder}", "--set", "epochs=8", *options, TRANSZERO).out
 
     plain = run("plain")
     assert us(report_in("plain")["asides"]["as shipped"]) == printed(plain)[-1]
@@ -158,8 +158,8 @@ def test_transzero_with_a_correction_and_zla(cli, picture_folder):
     assert first[1] == adjusted[1], "and no other loss"
 
 
-def test_zla_on_a_balanced_loader_that_would_change_nothing_is_refused(refused, picture_folder):
-    settings = "--set", f"data={picture_folder}", "--set", "balance=true"
+def test_zla_on_a_balanced_loader_that_would_change_nothing_is_refused(refused, image_folder):
+    settings = "--set", f"data={image_folder}", "--set", "balance=true"
     assert "would change nothing" in refused("run", "--zla", "2", *settings, TRANSZERO)
 
 
@@ -213,7 +213,7 @@ def test_results_are_replaced_only_when_asked(cli, refused, ce, tmp_path):
     assert backup.exists()
 
 
-def test_requests_that_cannot_work_are_named(cli, refused, ce, psvma, tmp_path, picture_folder):
+def test_requests_that_cannot_work_are_named(cli, refused, ce, psvma, tmp_path, image_folder):
     pc_plugins.save_correction(pc_plugins.Correction(torch.zeros(12)), "c.safetensors")
     (tmp_path / "other.py").write_text("print('ran')")
     for args, message in [
@@ -226,7 +226,7 @@ def test_requests_that_cannot_work_are_named(cli, refused, ce, psvma, tmp_path, 
         (["run", TRANSZERO], "feature_map_ResNet_101_CUB.hdf5 is missing"),
         (["run", "--set", "epoch=1", TRANSZERO], "no such setting"),
         (["run", "--set", "device=tpu", CE], "no device tpu"),
-        (["run", "--correction", "c.safetensors", "--set", f"data={picture_folder}", TRANSZERO], "other classes"),
+        (["run", "--correction", "c.safetensors", "--set", f"data={image_folder}", TRANSZERO], "other classes"),
         ([*psvma, PSVMA / "test.py"], "--set checkpoint=FILE"),
         ([*psvma, "--zla", "2", PSVMA / "test.py"], "trains nothing"),
         ([*psvma, "--set", "w2v=none.npy", PSVMA / "train.py"], "none.npy is missing"),
@@ -238,11 +238,11 @@ def test_requests_that_cannot_work_are_named(cli, refused, ce, psvma, tmp_path, 
 
 
 @pytest.fixture(params=["ce-gzsl", "tf-vaegan", "transzero", "psvma"])
-def command(request, xlsa, picture_folder, psvma):
+def command(request, xlsa, image_folder, psvma):
     return {
         "ce-gzsl": ["--set", f"data={xlsa}", CE],
         "tf-vaegan": ["--set", f"data={xlsa}", TF],
-        "transzero": ["--set", f"data={picture_folder}", TRANSZERO],
+        "transzero": ["--set", f"data={image_folder}", TRANSZERO],
         "psvma": [*psvma[1:], PSVMA / "train.py"],
     }[request.param]
 
@@ -288,7 +288,7 @@ def test_a_plugin_that_the_script_never_reaches_is_an_error(cli, refused, psvma)
     assert "margin.py changed nothing" in refused(*psvma, checkpoint, *example_plugins("margin"), PSVMA / "test.py")
 
 
-def test_the_real_wandb_is_used_only_when_asked(cli, picture_folder, monkeypatch):
+def test_the_real_wandb_is_used_only_when_asked(cli, image_folder, monkeypatch):
     calls, wandb = [], ModuleType("wandb")
     wandb.init = lambda **options: (
         calls.append(options["mode"]) or setattr(wandb, "config", SimpleNamespace(**options["config"]))
@@ -302,7 +302,7 @@ def test_the_real_wandb_is_used_only_when_asked(cli, picture_folder, monkeypatch
                 "--out",
                 f"out{expected}",
                 "--set",
-                f"data={picture_folder}",
+                f"data={image_folder}",
                 "--set",
                 "epochs=1",
                 *options,

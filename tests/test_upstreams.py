@@ -42,8 +42,8 @@ def animals(data, tmp_path_factory):
     root = tmp_path_factory.mktemp("animals")
     for folder in (data / "animals/images").iterdir():
         (root / folder.name).mkdir()
-        for picture in sorted(folder.iterdir())[:4]:
-            shutil.copy(picture, root / folder.name)
+        for image in sorted(folder.iterdir())[:4]:
+            shutil.copy(image, root / folder.name)
     np.save(root / "w2v.npy", np.random.default_rng(0).normal(0, 0.4, (85, 300)))
     options = {"backbone": "resnet50.a1_in1k", "word_vectors": root / "w2v.npy", "maps": True, "batch_size": 8}
     pc_plugins.features(root, data / "animals/attributes.csv", data / "animals/unseen.txt", root / "animals", **options)

@@ -11,7 +11,7 @@ REPLICATES = 1000
 
 
 def replicates(accuracy: Accuracy, trials: list[Trial], seed: int) -> Tensor:
-    """H of each trial on the same resampled samples: replicates x trials."""
+    """H of each trial on the same draws: replicates x trials."""
     generator = torch.Generator().manual_seed(seed)
     return _resampled(accuracy, trials, generator) + _refitting_noise(accuracy, trials, generator)
 
