@@ -6,6 +6,7 @@ from functools import partial
 from types import ModuleType
 
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from pc_plugins.errors import PatchError
 from pc_plugins.hooks import claims
@@ -27,6 +28,7 @@ def attach(path: ForwardPath, patches: Patches, model: object = None) -> None:
     patches.callback(interceptor.latest.clear)
     patches.after_import("torch._dynamo", lambda _: interceptor.hide_from_compiler())
     patches.enter_context(Wrapper(nn.Module, "_replicate_for_data_parallel", interceptor.replicate))
+    patches.callback(register_optimizer_step_post_hook(path.version.note_step).remove)
     if world()[1] > 1 or "WORLD_SIZE" in os.environ:
         patches.wrap("torch.utils.data.distributed:DistributedSampler.__iter__", path.sampler_indices.note)
 

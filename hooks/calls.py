@@ -48,6 +48,11 @@ class Invocation:
         first = self.known.get("self", self.args[0] if self.args else None)
         return first if isinstance(first, nn.Module) else None
 
+    @property
+    def first_argument(self) -> object:
+        """The first that is not the module, however it was passed."""
+        return next((value for value in [*self.args, *self.kwargs.values()] if value is not self.module), None)
+
     def get(self, name: str) -> Any:
         """An argument, or the result."""
         if name in self.known:
@@ -84,10 +89,10 @@ class Call:
             raise AttributeError(name)
         return self._invocation.get(name)
 
+    @property
     def first_argument(self) -> object:
-        """The first argument that is not `self`, however it was passed."""
-        given = [*self._invocation.args, *self._invocation.kwargs.values()]
-        return next((value for value in given if value is not self._invocation.module), None)
+        """The first that is not `self`."""
+        return self._invocation.first_argument
 
     def again(self, **changes: object) -> Any:
         """Call the unpatched callable once more, with some arguments changed."""
@@ -127,7 +132,7 @@ class Calls:
 
 def first_input(at: Calls) -> object:
     """What a plain module was given. If that is one vector per sample, those are its features."""
-    return at.head.first_argument()
+    return at.head.first_argument
 
 
 @dataclass(eq=False)

@@ -24,16 +24,17 @@ def claim(patches: Patches, head: object) -> None:
     patches.callback(_heads.remove, head)
 
 
-def enter_head() -> None:
+def enter_head(module: nn.Module | None) -> None:
     """Catch what `claim` cannot see, such as a patched module inside an instance of a patched class."""
-    if getattr(_local, "in_head", False):
+    running = vars(_local).setdefault("modules", [])
+    if module is not None and any(_covers(outer, module) for outer in running):
         raise PatchError(ALREADY)
-    _local.in_head = True
+    running.append(module)
 
 
 def leave_head() -> None:
     """Undo `enter_head`."""
-    _local.in_head = False
+    _local.modules.pop()
 
 
 def _covers(outer: object, inner: object) -> bool:

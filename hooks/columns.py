@@ -1,5 +1,7 @@
 """Between a model's own columns and the classes."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
@@ -52,6 +54,12 @@ class Columns:
         if sorted(order.tolist()) != list(range(self.width)):
             raise PatchError(f"the adapter's order must name each of the {self.width} classes once, from 0")
         return order.to(self.device)
+
+    @cached_property
+    def seen_for_plugins(self) -> Tensor | None:
+        """A copy, so that no plugin can change what is captured."""
+        with torch.inference_mode(False):
+            return None if self.seen is None else self.seen.clone()
 
     def known_seen(self) -> Tensor:
         """`seen`, where nothing works without it."""

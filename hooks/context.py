@@ -48,6 +48,11 @@ class Context:
         return self._read("features")
 
     @cached_property
+    def input_sketch(self) -> Tensor | None:
+        """In evaluation, a few values of each sample's input, by which to know it again. None unless it is a tensor."""
+        return self._read("input_sketch")
+
+    @cached_property
     def labels(self) -> Tensor | None:
         """In training, the class of each sample where the adapter declares it. In evaluation, always None."""
         return self._read("labels")

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from pc_plugins.errors import InputError, PatchError
 from pc_plugins.hooks.adapter import Adapter, Rewrite
+from pc_plugins.hooks.batch import BatchReader
 from pc_plugins.hooks.calls import Caller, Calls
 from pc_plugins.hooks.columns import Columns
 from pc_plugins.hooks.context import Context, EvaluationContext
@@ -19,7 +19,8 @@ from pc_plugins.hooks.plugin import EVAL, EVALUATION, FORWARD_HOOKS, TRAIN, Plug
 from pc_plugins.hooks.samples import SamplerIndices, Samples
 from pc_plugins.hooks.versions import ModelVersion
 from pc_plugins.scores.classes import Classes
-from pc_plugins.scores.kinds import Kind, from_logits, guess_kind, to_logits, widen
+from pc_plugins.scores.kinds import Kind, checked_kind, from_logits, to_logits, widen
+from pc_plugins.scores.masks import has_values
 from pc_plugins.scores.scores import Scores
 from pc_plugins.scores.shard import Shard, world
 
@@ -69,7 +70,7 @@ class ForwardPath:
             return bool(caller.read("training", self.adapter.training))
         module = caller.running[role].module
         in_training_mode = module is None or module.training
-        return in_training_mode and torch.is_grad_enabled() and "evaluator" not in caller.running
+        return in_training_mode and _will_have_gradients() and "evaluator" not in caller.running
 
     def scores_are_ready(self, step: Step) -> None:
         """Call this once the head or the loss has its scores."""
@@ -153,23 +154,21 @@ class ForwardPath:
             step.caller.write(f"{step.role}.result", place.write(Calls(step.caller), scores))
 
     def _kind(self, hook: str, scores: Tensor) -> Kind:
-        """Only the first batch of training and of evaluation is looked at, since a look waits for the device."""
-        if not scores.numel():
-            return self.adapter.kind or "logits"
-        if hook not in self._kinds:
-            self._kinds[hook] = _checked_kind(self.adapter.kind, scores.detach().float(), hook)
-        return self._kinds[hook]
+        """It looks at one telling batch of training and one of evaluation, since a look waits for the device."""
+        if hook not in self._kinds and has_values(scores) and not scores.isnan().any() and scores.any():
+            self._kinds[hook] = checked_kind(self.adapter.kind, scores.detach().float(), training=hook == TRAIN)
+        return self._kinds.get(hook) or self.adapter.kind or "logits"
 
     def _context(self, step: Step, columns: Columns, logits: Tensor, hook: str) -> Context:
         return Context(
             adapter=self.adapter,
-            seen=columns.seen,
+            seen=columns.seen_for_plugins,
             class_names=self.class_names,
             in_evaluator=step.evaluator_pass is not None,
             model_version=self.version.number,
             thread=step.caller.thread,
             position=step.position,
-            _read=partial(_read_for_context, step.caller.snapshot(), columns, logits.shape[:-1], hook == TRAIN),
+            _read=BatchReader(step.caller.snapshot(), columns, logits.shape[:-1], training=hook == TRAIN),
         )
 
     def start_pass(self, caller: Caller) -> EvaluatorPass:
@@ -224,7 +223,7 @@ class ForwardPath:
         evaluations.unusable = ""
         context = EvaluationContext(
             adapter=self.adapter,
-            seen=scores.seen,
+            seen=scores.seen.clone(),
             number=evaluations.count,
             trained=self.version.trained,
             predictions=samples.predictions,
@@ -246,30 +245,7 @@ def _top_columns(scores: Tensor, later_bias: Tensor | None) -> Tensor:
     return (scores if later_bias is None else scores + later_bias).argmax(-1).flatten()
 
 
-def _checked_kind(declared: Kind | None, scores: Tensor, hook: str) -> Kind:
-    if declared == "probabilities" and scores.min() < 0:
-        raise PatchError("the scores were declared as probabilities, but some are negative")
-    if declared:
-        return declared
-    guess = guess_kind(scores)
-    if guess == "probabilities" and scores.sum(-1).max() > 0.98:
-        raise PatchError(
-            'the model\'s scores look like probabilities: say kind="probabilities" in patch() or in the adapter, '
-            'or kind="logits" if they are not'
-        )
-    # A loss that takes log-probabilities needs them normalised again, and to cross-entropy that makes no difference.
-    return guess if guess == "log-probabilities" and hook == TRAIN else "logits"
-
-
-def _read_for_context(caller: Caller, columns: Columns, batch: torch.Size, training: bool, what: str) -> Tensor | None:
-    adapter = columns.adapter
-    if what == "features":
-        features = caller.read("embedding", adapter.embedding)
-        is_one_vector_each = isinstance(features, Tensor) and features.shape[:-1] == batch
-        return features.clone() if is_one_vector_each else None
-    if not training:
-        return None
-    if what == "train_counts":
-        return columns.counts(caller)
-    labels = caller.read("loss_labels", adapter.loss_labels)
-    return None if labels is None else columns.classes_of(torch.as_tensor(labels).long().to(columns.device, copy=True))
+def _will_have_gradients() -> bool:
+    """Reentrant checkpointing first runs a module without gradients, inside an autograd function."""
+    is_inside_function = not torch._C._is_fwd_grad_enabled()  # noqa: SLF001 - torch has no public test for that
+    return torch.is_grad_enabled() or (is_inside_function and not torch.is_inference_mode_enabled())

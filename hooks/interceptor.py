@@ -96,7 +96,7 @@ class Interceptor:
             return None, invocation
 
         if role == "head":
-            claims.enter_head()
+            claims.enter_head(invocation.module)
             if not origin:
                 self.path.version.before_call(invocation.module)
         frame = _Frame(role, caller, position, outer)

@@ -13,6 +13,7 @@ from pc_plugins.errors import PluginError, blaming
 from pc_plugins.hooks import specs
 from pc_plugins.hooks.context import Context, EvaluationContext
 from pc_plugins.hooks.versions import count_writes
+from pc_plugins.scores.masks import has_values
 from pc_plugins.scores.scores import Scores
 
 EVAL = "pc_eval_logits"
@@ -88,6 +89,9 @@ class Plugin:
             returned = self._caller(hook)(logits=given, context=context)
         self.called.add(hook)
         problem = _problem(returned, given, was_changed=count_writes([given]) > writes)
+        may_look = logits.is_cpu or hook not in self.changed  # on another device, a look waits for it
+        if not problem and returned is not None and may_look and _brings_nan(returned, logits):
+            problem = "returned NaN"
         if problem:
             raise PluginError(f"{hook} of the plugin {self.name} {problem}")
         if returned is None:
@@ -110,6 +114,10 @@ def chain(plugins: Sequence[Plugin], hook: str, logits: Tensor, context: Context
             logits = returned
             changed_by.append(plugin.name)
     return logits, changed_by
+
+
+def _brings_nan(returned: Tensor, logits: Tensor) -> bool:
+    return has_values(logits) and bool(returned.isnan().any()) and bool(logits.amax(-1).isfinite().all())
 
 
 def _problem(returned: object, given: Tensor, *, was_changed: bool) -> str | None:

@@ -12,9 +12,9 @@ def count_writes(tensors: Iterable[Tensor]) -> int:
 
 
 class ModelVersion:
-    """A number that grows with each training call, and when the module or its weights change between calls.
+    """A number that grows with each training call or optimiser step, and when weights change between calls.
 
-    The second catches training that bypasses the patch, and loaded checkpoints. What a module changes during its own
+    The last catches loaded checkpoints. What a module changes during its own
     forward pass, as `Embedding(max_norm=...)` does, makes no new version.
     """
 
@@ -30,6 +30,10 @@ class ModelVersion:
     def note_training(self) -> None:
         """Call this on a training call."""
         self.trained = True
+        self.number += 1
+
+    def note_step(self, *_: object) -> None:
+        """Call this when any optimiser has taken a step: it may have trained a part that the patch cannot see."""
         self.number += 1
 
     def before_call(self, module: nn.Module | None) -> None:

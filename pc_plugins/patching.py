@@ -1,5 +1,6 @@
 """`patch()`: find a model's adapter, and attach plugins to the model through it."""
 
+import inspect
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -91,7 +92,7 @@ def _recognise(model: object, adapters: Iterable[Adapter]) -> tuple[Adapter, str
         if package is not None:
             return adapter, package
     cls = class_of(model)
-    if not issubclass(cls, nn.Module) or cls.forward is nn.Module.forward:
+    if not issubclass(cls, nn.Module) or inspect.getattr_static(cls, "forward") is nn.Module.forward:
         raise PatchError(
             f"nothing to attach to: {cls.__name__} is not a module with a forward method, and no adapter knows it"
         )

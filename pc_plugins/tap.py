@@ -2,15 +2,14 @@
 
 from dataclasses import replace
 
-import torch
-
 from pc_plugins.errors import PatchError
 from pc_plugins.hooks.forward import ForwardPath
 from pc_plugins.hooks.patches import Patches
 from pc_plugins.hooks.plugin import EVAL, LOGIT_HOOKS
 from pc_plugins.hooks.ranks import Ballot
 from pc_plugins.hooks.samples import Samples
-from pc_plugins.plugins.capture import Capture, Evaluation
+from pc_plugins.plugins.capture import Capture
+from pc_plugins.plugins.epochs import Epoch
 from pc_plugins.plugins.lineup import Lineup
 from pc_plugins.scores.classes import Array
 from pc_plugins.scores.scores import Scores
@@ -62,7 +61,7 @@ class Tap:
             return
         if self._ballot and not self._has_acted() and not self._ballot.any_acted():
             raise self._never_acted()
-        self._announce_if_alone(self._capture.evaluation)
+        self._announce_if_alone(self._capture.labelled)
 
     def label(self, labels: Array, rows: Array | None = None) -> None:
         """Give the labels of the samples that this thread has scored since its last call.
@@ -96,7 +95,7 @@ class Tap:
 
     def clear(self) -> None:
         """Forget the samples that were captured outside an evaluator, such as those of a warm-up or an earlier pass."""
-        self._announce_if_alone(self._capture.evaluation)
+        self._announce_if_alone(self._capture.labelled)
         self._capture.clear()
 
     def remove(self) -> None:
@@ -111,47 +110,51 @@ class Tap:
 
     def _samples(self, local: bool) -> Samples:
         evaluations = self._path.evaluations
-        evaluation = self._capture.evaluation
         evaluated = evaluations.latest or next(iter(evaluations.partial.values()), None)
-        if evaluated and not evaluation:
+        if evaluated and not self._capture.labelled:
             if evaluations.disagreement:
                 raise evaluations.disagreement
             return evaluated
-
-        samples = self._joined(evaluation) if evaluation else self._capture.unlabelled()
-        if not samples:
+        epoch = self._capture.epoch()
+        if not epoch:
             raise self._nothing_captured()
-        on_one_rank = world()[1] == 1
-        self._capture.check_whole(on_one_rank=on_one_rank)
-        if local and not on_one_rank:
-            return samples
-        samples = self._each_once(samples, evaluation.ids if evaluation else [])
-        if evaluation and not evaluation.announced:
-            evaluation.announced = True
-            self._path.announce(samples)
+        if local and world()[1] > 1:
+            epoch.check_whole(ids=None)
+            return self._in_class_order(epoch.samples())
+        samples = self._each_once(epoch)
+        self._announce(epoch, samples)
         return samples
 
-    def _joined(self, evaluation: Evaluation) -> Samples:
-        samples = Samples.join(evaluation.batches)
-        assert self._path.columns and samples.labels is not None
+    def _in_class_order(self, samples: Samples) -> Samples:
+        if samples.labels is None or not self._path.columns:
+            return samples
         return replace(samples, labels=self._path.columns.classes_of_labels(samples.labels))
 
-    def _each_once(self, samples: Samples, given_ids: list[torch.Tensor]) -> Samples:
-        if not given_ids and world()[1] == 1:
+    def _each_once(self, epoch: Epoch) -> Samples:
+        samples = self._in_class_order(epoch.samples())
+        ids = epoch.ids()
+        if ids is None and world()[1] == 1:
+            epoch.check_whole(ids=None)
             return samples
-        ids = torch.cat(given_ids) if given_ids else self._path.sampler_indices.ids(len(samples.logits))
+        if ids is None:
+            ids = self._path.sampler_indices.ids(len(samples.logits))
         if ids is None or len(ids) != len(samples.logits):
             raise PatchError(
                 "repeated samples cannot be told apart: give every sample's id with label(labels, rows=ids). Several "
                 "ranks may instead draw them with a DistributedSampler, or ask for scores(local=True)"
             )
+        epoch.check_whole(ids)
         return samples.each_once(ids)
 
-    def _announce_if_alone(self, evaluation: Evaluation | None) -> None:
+    def _announce(self, epoch: Epoch, samples: Samples) -> None:
+        if samples.labels is not None and not epoch.announced:
+            epoch.announced = True
+            self._path.announce(samples)
+
+    def _announce_if_alone(self, epoch: Epoch | None) -> None:
         """Several ranks bring their samples together only in `scores()`, which all are known to call."""
-        if evaluation and not evaluation.announced and self._path.has_listeners and world()[1] == 1:
-            evaluation.announced = True
-            self._path.announce(self._each_once(self._joined(evaluation), evaluation.ids))
+        if epoch and not epoch.announced and self._path.has_listeners and world()[1] == 1:
+            self._announce(epoch, self._each_once(epoch))
 
     def _has_acted(self) -> bool:
         """A plugin that was called and only looked has done what it was for."""

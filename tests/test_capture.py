@@ -145,16 +145,17 @@ def test_replicas_are_freed_without_the_garbage_collector():
         gc.enable()
 
 
-@pytest.mark.parametrize("through_the_patch", [True, False])
+@pytest.mark.parametrize("how", ["through the patch", "in place", "averaged"])
 @pytest.mark.parametrize("plugins", [(), (CORRECTION,)], ids=["watching", "correcting"])
-def test_of_several_epochs_the_last_is_kept(through_the_patch, plugins):
+def test_of_several_epochs_the_last_is_kept(how, plugins):
     with patch(model := Scaled(), *plugins, seen=SEEN) as tap:
         epoch(model, tap, BATCHES[:2])  # a sanity check before training
         for _ in range(3):
-            if through_the_patch:
+            if how == "through the patch":
                 model.train()(X)
-            with torch.no_grad():
-                model.scale += 1
+            elif how == "averaged":  # another model is trained, and this one follows it
+                torch.optim.SGD([torch.ones(1)]).step()
+            (model.scale.detach() if how == "in place" else model.scale.data).add_(1)
             epoch(model.eval(), tap)
     assert tap.scores().logits.equal(4 * X)
 
@@ -165,6 +166,37 @@ def test_of_several_unlabelled_epochs_the_last_is_kept():
             model.train()(X)
             model.eval()(X)
     assert tap.scores().rows == len(X)
+
+
+@pytest.mark.parametrize("ids", [False, True])
+def test_epochs_between_which_the_model_changed_unnoticed_are_refused(ids):
+    with patch(model := Scaled(), seen=SEEN) as tap:
+        for _ in range(3):
+            model.scale.data += 1
+            for rows in BATCHES:
+                model(X[rows])
+                tap.label(LABELS[rows], rows=rows if ids else None)
+    with pytest.raises(PatchError, match="720 of the 1,080 captured samples repeat"):
+        tap.scores()
+
+
+def test_epochs_of_a_head_whose_inputs_change_as_its_backbone_is_trained():
+    with patch(head := Scaled(), seen=SEEN) as tap:
+        for factor in 1, 2, 3:
+            torch.optim.SGD([torch.ones(1)]).step()
+            epoch(lambda x, factor=factor: head(factor * x), tap)
+    assert tap.scores().logits.equal(3 * X)
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_a_model_that_adapts_after_each_batch_is_not_cut_to_its_last_batch(labelled):
+    with patch(model := Scaled(), seen=SEEN) as tap:
+        for rows in BATCHES:
+            model(X[rows])
+            tap.label(LABELS[rows]) if labelled else None
+            model.scale.detach().add_(0.1)
+    with pytest.raises(PatchError, match="does not cover"):
+        tap.scores()
 
 
 def test_an_evaluation_that_was_cut_short_is_refused():

@@ -42,8 +42,14 @@ def test_a_correction_can_be_copied_and_pickled(duplicate):
 
 def test_the_module_is_the_correction_and_has_nothing_to_train(served):
     model, inputs, expected = served
-    assert model(inputs).equal(expected)
+    assert model(inputs).allclose(expected, atol=1e-4)
     assert not list(model.parameters())
+
+
+def test_the_state_dict_holds_the_whole_correction():
+    module = fit("refine", simulated(seed=1), strength=0.5).to_module()
+    module.load_state_dict(REFINE.to_module().state_dict())
+    assert module(SCORES.logits).allclose(REFINE(SCORES.logits), atol=1e-4)
 
 
 def test_an_exported_program_runs_without_pc_plugins(served, tmp_path):

@@ -177,6 +177,7 @@ def in_place(logits):
         (lambda logits: logits.argmax(1), "not torch.int64"),
         (lambda logits: logits.numpy(), "must return a tensor"),
         (lambda logits: 1 / 0, "ZeroDivisionError"),
+        (lambda logits: logits.log(), "returned NaN"),
         (in_place, "in place, but returned None"),
     ],
 )

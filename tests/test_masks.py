@@ -27,7 +27,7 @@ def h(scores):
 @pytest.mark.parametrize("from_file", [False, True])
 def test_one_masked_score_changes_no_figure(mask, from_file, tmp_path):
     logits = SCORES.logits.clone()
-    logits[0, logits[0].argmin()] = mask
+    logits[0, logits[0].argsort()[6]] = mask
     masked = Scores(logits, SCORES.labels, SCORES.seen)
     pc_plugins.save_scores(masked, tmp_path / "x.npz")
     assert h(tmp_path / "x.npz" if from_file else masked) == pytest.approx(h(SCORES), abs=0.5)
@@ -38,12 +38,18 @@ def test_every_way_of_masking_gives_the_same_values_to_fit_on(mask, share, added
     logits, cells = scale * SCORES.logits, wrong_classes(share)
     masked = logits.where(~cells, mask + logits if added else mask)
     for found, row, kept in zip(without_masks(masked)[:30], logits, ~cells, strict=False):
-        lowest, top = row[kept].aminmax()
-        assert found.allclose(row.where(kept, lowest - (top - lowest) / 4))
+        assert found.allclose(row.where(kept, row[kept].mean()), atol=1e-5)
 
 
-def test_masks_of_several_sizes_in_one_sample():
-    assert without_masks(torch.tensor([4, 0, -1e4, -1e9, -2e9, -torch.inf])).tolist() == [4, 0, -1, -1, -1, -1]
+@pytest.mark.parametrize("masks", [[-1e3, -1e9, -torch.inf], [-1e4, -2e4, -1e5], [-1e9, -2e9, -65504]])
+def test_masks_of_several_sizes_in_one_sample(masks):
+    assert without_masks(torch.tensor([4, 0, *masks])).tolist() == [4, 0, 2, 2, 2]
+
+
+def test_a_probability_of_zero_is_a_mask():
+    masked = SCORES.logits.masked_fill(wrong_classes(0.1), -1e9)
+    as_probabilities = Scores(masked.softmax(1), SCORES.labels, SCORES.seen, kind="probabilities")
+    assert h(as_probabilities) == pytest.approx(h(Scores(masked, SCORES.labels, SCORES.seen)), abs=0.5)
 
 
 @pytest.mark.parametrize(

@@ -113,6 +113,7 @@ def test_the_report_names_the_methods_that_are_transductive_or_do_not_say(offer)
     [
         (lambda scores: scores.logits, "must return a Correction"),
         (lambda scores: Correction(torch.zeros(1)), "one number per class"),
+        (lambda scores: Correction(torch.zeros(12) / 0), "holds NaN"),
         (lambda scores: 1 / 0, "ZeroDivisionError"),
     ],
 )

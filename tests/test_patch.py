@@ -6,6 +6,7 @@ import pytest
 import torch
 from helpers import simulated, ush
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from pc_plugins import ZLA, Adapter, InputError, PatchError, Rewrite, fit, patch
 from pc_plugins.hooks.wrap import Wrapper
@@ -279,6 +280,37 @@ def test_a_model_and_its_part_cannot_both_be_patched():
         model(X)
     with patch(model, CORRECTION):
         assert model(X).equal(CORRECTION(model.net(X)))
+
+
+def test_a_patched_model_may_call_another_that_is_not_its_part():
+    teacher = nn.Identity().eval()
+    student = type("Student", (nn.Module,), {"forward": lambda self, x: teacher(x)})().eval()
+    with patch(teacher, seen=SEEN) as tap, patch(student, CORRECTION):
+        assert student(X).equal(CORRECTION(X))
+    assert tap.scores().logits.equal(X)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_traced_model_and_vmap(model):
+    plain, traced = model(X), torch.jit.trace(model, X)
+    with patch(traced, CORRECTION):
+        assert traced(X).allclose(CORRECTION(plain), atol=1e-4)
+    with patch(model, CORRECTION):
+        assert torch.vmap(model)(X).allclose(CORRECTION(plain), atol=1e-4)
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_gradient_checkpointing_is_training(reentrant):
+    zla, x = ZLA(SEEN * 5, 30), X.clone().requires_grad_()
+    with patch(model := nn.Tanh(), CORRECTION, zla):
+        assert checkpoint(model, x, use_reentrant=reentrant).allclose(X.tanh() + zla.offset())
+
+
+@pytest.mark.parametrize("kind", [None, "log-probabilities"])
+def test_neither_a_useless_first_batch_nor_a_wrong_kind_lets_probabilities_through(kind):
+    with pytest.raises(PatchError, match="look like probabilities"), patch(head := nn.Softmax(1), seen=SEEN, kind=kind):
+        head.eval()(X * torch.nan)
+        head(X)
 
 
 def test_a_masked_class_stays_masked_and_spoils_no_other():

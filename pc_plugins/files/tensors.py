@@ -53,7 +53,7 @@ def save_correction(correction: Correction, path: PathLike, *, overwrite: bool =
     correction.check_affine("saved")
     record = {
         "method": correction.method,
-        "scale": correction.scale,
+        "scale": float(correction.scale),
         "class_names": correction.class_names,
         "settings": plain(correction.settings),
         "fitted_on": plain(correction.fitted_on),

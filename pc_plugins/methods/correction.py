@@ -40,7 +40,7 @@ class Correction:
     """
 
     bias: Tensor
-    scale: float = 1.0
+    scale: float | Tensor = 1.0
     project: Tensor | None = None
     expand: Tensor | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -50,7 +50,6 @@ class Correction:
     fitted_on: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "scale", float(self.scale))
         for name in _MAPPINGS:
             object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
 
@@ -84,7 +83,10 @@ class Correction:
 
     def apply(self, logits: Tensor) -> Tensor:
         """Return the map itself, of unmasked logits in at least single precision."""
-        corrected = torch.add(self.bias.to(logits), logits, alpha=self.scale)
+        if isinstance(self.scale, Tensor):
+            corrected = torch.addcmul(self.bias.to(logits), logits, self.scale.to(logits))
+        else:
+            corrected = torch.add(self.bias.to(logits), logits, alpha=self.scale)
         if self.project is None or self.expand is None:
             return corrected
         device = logits.device.type
@@ -154,12 +156,13 @@ class CorrectionModule(nn.Module):
     """What `Correction.to_module()` returns."""
 
     bias: Tensor
+    scale: Tensor
     project: Tensor | None
     expand: Tensor | None
 
     def __init__(self, correction: Correction) -> None:
         super().__init__()
-        self.scale = correction.scale
+        self.register_buffer("scale", torch.tensor(float(correction.scale), device=correction.bias.device))
         for name in "bias", "project", "expand":
             value = getattr(correction, name)
             self.register_buffer(name, None if value is None else value.detach().clone())

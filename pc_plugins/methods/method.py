@@ -50,6 +50,9 @@ class Method:
             raise PluginError(f"the method {self.name} must return a Correction, not {type(correction).__name__}")
         if not isinstance(correction.bias, torch.Tensor) or correction.bias.shape != (scores.classes,):
             raise PluginError(f"the method {self.name} must return a bias tensor with one number per class")
+        numbers = [torch.as_tensor(correction.scale), *correction.tensors().values()]
+        if not all(values.isfinite().all() for values in numbers):
+            raise PluginError(f"the method {self.name} returned a correction that holds NaN or infinite values")
         return correction
 
     def parameter(self, setting: str) -> inspect.Parameter | None:

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor
 
-from pc_plugins.errors import InputError
+from pc_plugins.errors import InputError, PatchError
 
 Kind = Literal["logits", "log-probabilities", "probabilities"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -31,6 +31,20 @@ def guess_kind(values: Tensor) -> Kind:
     return "logits"
 
 
+def checked_kind(declared: Kind | None, values: Tensor, *, training: bool) -> Kind:
+    """The kind that a patch takes a model's scores for, unless they speak against the declaration."""
+    guess = guess_kind(values)
+    if declared == "probabilities" and values.min() < 0:
+        raise PatchError("the scores were declared as probabilities, but some are negative")
+    if declared in (None, "log-probabilities") and guess == "probabilities" and values.sum(-1).max() > 0.98:
+        raise PatchError(
+            'the model\'s scores look like probabilities: say kind="probabilities" in patch() or in the adapter, '
+            'or kind="logits" if they are not'
+        )
+    # A loss that takes log-probabilities needs them normalised again, and to cross-entropy that makes no difference.
+    return declared or (guess if training and guess == "log-probabilities" else "logits")
+
+
 def widen(values: Tensor) -> Tensor:
     """At least single precision."""
     return values.to(torch.promote_types(values.dtype, torch.float32))
@@ -42,10 +56,16 @@ def to_logits(values: Tensor, kind: Kind, floor: float | None = None) -> Tensor:
     if kind != "probabilities":
         return wide.clone() if floor is None else wide.masked_fill(wide.isneginf(), floor)
     if floor is None:
-        info = torch.finfo(values.dtype if values.is_floating_point() else wide.dtype)
-        floor = math.log(info.tiny * info.eps)
+        floor = _floor(values.dtype)
     is_zero = wide == 0
     return wide.masked_fill(is_zero, 1).log().masked_fill(is_zero, floor)  # log(0) would give a gradient of NaN
+
+
+def _floor(dtype: torch.dtype) -> float:
+    """In half precision, real probabilities underflow. Otherwise a zero is a mask."""
+    if dtype != torch.float16:
+        return -math.inf
+    return math.log(torch.finfo(dtype).tiny * torch.finfo(dtype).eps)
 
 
 def from_logits(logits: Tensor, kind: Kind, dtype: torch.dtype) -> Tensor:

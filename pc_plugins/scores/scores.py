@@ -131,7 +131,7 @@ class Scores:
         """Read the samples that this rank holds, in order.
 
         Args:
-            keep_masks: Leave masks such as -1e9 as they are. By default they are raised to near the real scores.
+            keep_masks: Leave masks such as -1e9 as they are. By default each is its sample's mean score.
 
         Yields:
             A few megabytes of logits at a time.
