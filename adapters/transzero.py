@@ -23,7 +23,7 @@ def pc_adapters() -> list[Adapter]:
         head="model:TransZero.forward",
         scores="head.result.S_pp",
         kind="logits",
-        embedding=lambda at: at.head.result.get("embed"),
+        embedding=lambda at: (at.loss.in_package if at.inside("loss") else at.head.result).get("embed"),
         seen="head.self.seenclass",
         bias="head.self.vec_bias",
         evaluator=["helper_func:val_gzsl", "helper_func:val_zs_gzsl"],

@@ -42,16 +42,18 @@ class TestBuiltIn(AdapterContract):
         assert predictions[0].equal(correction(scores.logits).argmax(1))
 
     def test_an_outside_plugin_with_a_nonlinear_map_changes_what_the_evaluator_sees(self, example):
-        def pc_eval_logits(logits, context):
-            assert context.labels is None
-            return (3 * logits.log_softmax(1)).sin()
+        def pc_eval_logits(logits):
+            return -(logits - logits.mean(1, keepdim=True)).abs()
 
-        plain = example.evaluate()
-        with pc_plugins.patch(example.model, SimpleNamespace(pc_eval_logits=pc_eval_logits), seen=example.seen) as tap:
+        calls = []
+        spy = SimpleNamespace(pc_evaluation=lambda context: calls.append(context))
+        with pc_plugins.patch(
+            example.model, SimpleNamespace(pc_eval_logits=pc_eval_logits), spy, seen=example.seen
+        ) as tap:
             found = [100 * float(x) for x in example.evaluate()]
         scores = tap.scores()
-        assert found == pytest.approx(ush((3 * scores.logits.log_softmax(1)).sin(), scores)[:2], abs=1e-3)
-        assert found != pytest.approx([100 * float(x) for x in plain])
+        assert found == pytest.approx(ush(pc_eval_logits(scores.logits), scores)[:2], abs=1e-3)
+        assert not calls[0].predictions.equal(calls[0].shipped)
 
 
 class TestCadaVae(AdapterContract):

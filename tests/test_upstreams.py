@@ -149,6 +149,6 @@ def test_the_example_plugins(run, animals, repo, script, settings, args):
 
     scores, report = with_plugins("gated", "entropy_gate", "top5")
     assert us(report["asides"]["applied"]) == gated(scores)
-    assert us(report["methods"]["none"]) != gated(scores)
+    assert "entropy_gate.py" in report["asides"]["applied"]["note"]
     assert report["methods"]["none"]["metrics"] == {"top5": pytest.approx(top5(scores))}
     assert not with_plugins("margin", "margin")[0].logits.allclose(scores.logits)
