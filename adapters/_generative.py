@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from pc_plugins import Adapter, Calls, InputError, Launch, Shim, load_xlsa, load_xlsa_class_names
 
 from ._data import XLSA17, existing
@@ -33,11 +35,23 @@ def generative(name: str, module: str, head: str, loader: str, encoder: str, shi
         seen="classifier.self.seenclasses",
         loss_labels=lambda at: getattr(at.classifier.self, "label", None),
         counts=lambda at: at.classifier.self.train_Y.bincount(),
+        train_labels="evaluator.self.train_Y",
+        score_train=_score_train,
         weights=lambda at: {key: getattr(at.evaluator.self, key, None) for key in ("model", encoder)},
         features=_features,
         retrains=True,
         shims=shims,
         configure=configure,
+    )
+
+
+def _score_train(at: Calls, positions: torch.Tensor) -> None:
+    """The classifier keeps its training samples in the same form as its test samples, so its evaluator takes them."""
+    classifier = at.evaluator.self
+    at.evaluator.again(
+        test_X=classifier.train_X[positions],
+        test_label=classifier.train_Y[positions],
+        target_classes=classifier.seenclasses,
     )
 
 

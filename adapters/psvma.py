@@ -1,5 +1,6 @@
 """PSVMA (Liu et al. 2023): github.com/ManLiuCoder/PSVMA."""
 
+import copy
 import importlib.util
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -7,6 +8,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
+from torch.utils.data import DataLoader, Subset
 
 from pc_plugins import Adapter, Batches, Calls, InputError, Launch, Rewrite, cpu_fallback, hookimpl, visible_gpus
 
@@ -35,7 +37,9 @@ def pc_adapters() -> list[Adapter]:
             write=lambda at, scores: (scores, at.loss.result[1]),
         ),
         loss_labels="head.label",
-        watch={"trainer": "models.engine.trainer:do_train"},
+        watch={"trainer": "models.engine.trainer:do_train", "data": "data.build:build_dataloader"},
+        train_labels="data.result.3.train_label",
+        score_train=_score_train,
         counts=_counts,
         outputs=[f"{OUTPUT}/*"],
         shims=[cpu_fallback, visible_gpus, no_apex, relu_copy],
@@ -48,6 +52,16 @@ def _counts(at: Calls) -> torch.Tensor:
     counts = at.trainer.res["train_label"].bincount()
     draws_episodes = hasattr(at.trainer.tr_dataloader.batch_sampler, "n_cls")
     return counts.clamp_max(1) if draws_episodes else counts
+
+
+def _score_train(at: Calls, positions: torch.Tensor) -> None:
+    """Its training loader augments and draws episodes, so those images are read as the test images are."""
+    test = at.evaluator
+    images = copy.copy(at.data.result[0].dataset)
+    images.transforms = getattr(test.dataloadr.dataset, "transforms", None)
+    chosen = Subset(images, positions.tolist())
+    for batch in DataLoader(chosen, test.dataloadr.batch_size, num_workers=test.dataloadr.num_workers):
+        at.head.self(batch[0].to(test.device), seen_att=test.att, att_all=test.att_all)
 
 
 def no_apex(launch: Launch) -> bool:

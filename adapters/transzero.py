@@ -34,6 +34,8 @@ def pc_adapters() -> list[Adapter]:
         loss_labels=_labels,
         watch={"loader": [f"{loader}.next_batch" for loader in LOADERS]},
         counts=_counts,
+        train_labels="loader.self.data.train_seen.labels",
+        score_train=_score_train,
         shims=[cpu_fallback, causal_flags],
         configure=configure,
     )
@@ -49,6 +51,12 @@ def _accuracy(at: Calls) -> float:
 def _labels(at: Calls) -> torch.Tensor:
     labels = at.loss.in_package["batch_label"]
     return labels.argmax(1) if labels.ndim == 2 else labels
+
+
+def _score_train(at: Calls, positions: torch.Tensor) -> None:
+    loader = at.loader.self
+    for batch in positions.split(16):
+        at.head.self(loader.data["train_seen"]["resnet_features"][batch].to(loader.device))
 
 
 def _counts(at: Calls) -> torch.Tensor:

@@ -76,6 +76,9 @@ class Adapter:
         loss_scores: Where in its call they are.
         loss_labels: The labels of a training batch.
         counts: How often the loss sees each class.
+        train_labels: The labels of the training samples. Those of unseen classes are taken for generated ones.
+        score_train: Takes the calls and some positions in `train_labels`, and has the head score those samples, in
+            that order and without augmentation.
         weights: A module, or a dict of them, for `run` to keep.
         features: The real and generated samples that `--zlap` trains on.
         retrains: Whether the scripts train a new head again and again, so that no saved correction fits.
@@ -111,6 +114,9 @@ class Adapter:
     loss_labels: Read | None = None
     counts: Read | None = None
 
+    train_labels: Read | None = None
+    score_train: Callable[[Calls, Tensor], object] | None = None
+
     weights: Read | None = "head.self"
     features: Read | None = None
     retrains: bool = False
@@ -124,7 +130,7 @@ class Adapter:
         for _, target in self.targets():
             if target.count(":") != 1:
                 raise PluginError(f"adapter {self.name}: write {target!r} as module:function or module:Class.method")
-        for first, second in ("evaluator", "labels"), ("loss", "loss_scores"):
+        for first, second in ("evaluator", "labels"), ("loss", "loss_scores"), ("train_labels", "score_train"):
             if bool(getattr(self, first)) != bool(getattr(self, second)):
                 raise PluginError(f"adapter {self.name}: {first} and {second} go together")
         for role, path in ("head", self.scores), ("loss", self.loss_scores):

@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from pc_plugins.hooks.adapter import Adapter
+from pc_plugins.scores.scores import Scores
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -90,6 +91,7 @@ class EvaluationContext:
     shipped: Tensor | None = None
     changed_by: tuple[str, ...] = ()
     _read: Callable[[str], Any] = field(default=lambda _: None)
+    _score_train: Callable[[int], Scores] | None = None
 
     def __repr__(self) -> str:
         return f"<EvaluationContext {self.adapter.name}, evaluation {self.number}>"
@@ -99,6 +101,26 @@ class EvaluationContext:
         found = self._read("weights")
         named = found if isinstance(found, Mapping) else {"model": found}
         return {name: module for name, module in named.items() if isinstance(module, nn.Module)}
+
+    def train_scores(self, at_most: int) -> Scores | None:
+        """Score the training samples with the model as it is now, while the patch is on. No plugin sees these calls.
+
+        Args:
+            at_most: About how many samples to score, evenly over the seen classes. Each gets at least two.
+
+        Returns:
+            Their scores and labels, or None if the adapter does not say where they are.
+        """
+        if self._score_train is None:
+            return None
+        modes = {part: part.training for module in self.modules().values() for part in module.modules()}
+        try:
+            for module in self.modules().values():
+                module.eval()
+            return self._score_train(at_most)
+        finally:
+            for part, was_training in modes.items():
+                part.training = was_training
 
     def training_data(self) -> dict[str, Any]:
         """Return what the adapter declares as `features`: the samples that ZLAP trains on. It may be empty."""

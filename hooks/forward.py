@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -18,7 +19,7 @@ from pc_plugins.hooks.passes import EvaluatorPass
 from pc_plugins.hooks.plugin import EVAL, EVALUATION, FORWARD_HOOKS, TRAIN, Plugin, chain
 from pc_plugins.hooks.samples import SamplerIndices, Samples
 from pc_plugins.hooks.versions import ModelVersion
-from pc_plugins.scores.classes import Classes
+from pc_plugins.scores.classes import Classes, evenly_by_class
 from pc_plugins.scores.kinds import Kind, checked_kind, from_logits, to_logits, widen
 from pc_plugins.scores.masks import has_values
 from pc_plugins.scores.scores import Scores
@@ -34,6 +35,16 @@ class Step(NamedTuple):
     evaluator_pass: EvaluatorPass | None
 
 
+class _Decoded(NamedTuple):
+    """An evaluation batch, as the model gave it and as plain logits."""
+
+    shipped: Tensor
+    columns: Columns
+    kind: Kind
+    logits: Tensor
+    context: Context
+
+
 class ForwardPath:
     """What happens to one model's scores, as its adapter declares. It knows nothing of threads or wrappers."""
 
@@ -43,7 +54,10 @@ class ForwardPath:
         plugins: Sequence[Plugin],
         seen: Classes | None = None,
         class_names: Sequence[str] | None = None,
+        *,
+        keeps_features: bool = False,
     ) -> None:
+        self.keeps_features = keeps_features
         self.adapter = adapter
         self.seen = seen
         self.class_names = class_names
@@ -54,6 +68,8 @@ class ForwardPath:
         """Those of the latest scores."""
         self._plugins = {hook: [plugin for plugin in plugins if hook in plugin.hooks] for hook in FORWARD_HOOKS}
         self._known_columns: dict[tuple[int, torch.device], Columns] = {}
+        self._training_batches: list[Samples] | None = None
+        """While the training samples are being scored: their batches, which no plugin sees."""
         self._kinds: dict[str, Kind] = {}
 
     def describe_classes(self, seen: Classes | None, names: Sequence[str] | None) -> None:
@@ -75,7 +91,11 @@ class ForwardPath:
     def scores_are_ready(self, step: Step) -> None:
         """Call this once the head or the loss has its scores."""
         adapter = self.adapter
-        if not self.is_training(step.caller, step.role):
+        if self._training_batches is not None:
+            if step.role == "head":
+                batch = self._decode(step)
+                self._training_batches.append(Samples.of(batch.logits, batch.context, self.keeps_features))
+        elif not self.is_training(step.caller, step.role):
             self.version.evaluated = True
             if step.role == "head" and (adapter.when is None or step.caller.read("when", adapter.when)):
                 self._evaluate(step)
@@ -105,15 +125,9 @@ class ForwardPath:
     def _evaluate(self, step: Step) -> None:
         if not self._plugins[EVAL] and not step.evaluator_pass:
             return
-        shipped, columns = self._read_scores(step)
-        dtype = widen(shipped).dtype
-        bias = columns.bias(step.caller, "bias", dtype)
-        later_bias = columns.bias(step.caller, "later_bias", dtype) if step.evaluator_pass else None
-        unbiased = shipped if bias is None else shipped - bias
-        kind = self._kind(EVAL, unbiased)
-        own = columns.to_classes(to_logits(unbiased, kind))
-
-        logits, changed_by = chain(self._plugins[EVAL], EVAL, own, self._context(step, columns, own, EVAL))
+        shipped, columns, kind, own, context = self._decode(step)
+        later_bias = columns.bias(step.caller, "later_bias", own.dtype) if step.evaluator_pass else None
+        logits, changed_by = chain(self._plugins[EVAL], EVAL, own, context)
         given = shipped
         if changed_by:
             given = from_logits(columns.to_columns(logits), kind, shipped.dtype)
@@ -124,10 +138,17 @@ class ForwardPath:
         if step.evaluator_pass:
             as_shipped = _top_columns(shipped, later_bias)
             predicted = _top_columns(given, later_bias) if changed_by else as_shipped
-            samples = Samples(
-                own.detach().reshape(-1, columns.width), None, as_shipped, predicted, None, (*changed_by,)
-            )
+            samples = Samples.of(own, context, self.keeps_features)
+            samples = replace(samples, shipped=as_shipped, predictions=predicted, changed_by=tuple(changed_by))
             step.evaluator_pass.add(step.caller, step.position, samples)
+
+    def _decode(self, step: Step) -> _Decoded:
+        shipped, columns = self._read_scores(step)
+        bias = columns.bias(step.caller, "bias", widen(shipped).dtype)
+        unbiased = shipped if bias is None else shipped - bias
+        kind = self._kind(EVAL, unbiased)
+        logits = columns.to_classes(to_logits(unbiased, kind))
+        return _Decoded(shipped, columns, kind, logits, self._context(step, columns, logits, EVAL))
 
     def _read_scores(self, step: Step) -> tuple[Tensor, Columns]:
         place = self.place(step.role)
@@ -199,7 +220,7 @@ class ForwardPath:
 
         complete = self.evaluations.add(samples, seen)
         if complete:
-            self.announce(complete, finished.caller)
+            self.announce(complete, finished.caller.snapshot())
         # A plugin that keeps evaluations gets this one whole before the error ends the script.
         if self.evaluations.disagreement and (complete or not self.has_listeners):
             raise self.evaluations.disagreement
@@ -229,16 +250,39 @@ class ForwardPath:
             predictions=samples.predictions,
             shipped=samples.shipped,
             changed_by=samples.changed_by,
+            _score_train=partial(self._train_scores, caller) if caller and self.adapter.score_train else None,
             _read=lambda field: caller.read(field, getattr(self.adapter, field)) if caller else None,
         )
         for plugin in self._plugins[EVALUATION]:
             plugin.notify(scores, context)
 
+    def _train_scores(self, caller: Caller, at_most: int) -> Scores:
+        assert self.columns and self.adapter.score_train
+        declared = torch.as_tensor(caller.read("train_labels", self.adapter.train_labels)).cpu().flatten()
+        labels = self.columns.classes_of_labels(declared)
+        positions = evenly_by_class(labels, self.columns.known_seen().cpu(), at_most)
+        batches = self._training_batches = []
+        try:
+            with torch.no_grad(), torch.random.fork_rng([]):
+                self.adapter.score_train(Calls(caller), positions)
+        finally:
+            self._training_batches = None
+        if sum(len(batch.logits) for batch in batches) != len(positions):
+            raise PatchError(f"the adapter's score_train must have the head score exactly {len(positions)} samples")
+        return self.as_scores(replace(Samples.join(batches), labels=labels[positions]))
+
     def as_scores(self, samples: Samples) -> Scores:
         """Captured samples, with what is known of the classes."""
         assert self.columns
         seen = self.columns.known_seen()
-        return Scores(samples.logits, samples.labels, seen, class_names=self.class_names, shard=Shard(samples.held))
+        return Scores(
+            samples.logits,
+            samples.labels,
+            seen,
+            class_names=self.class_names,
+            features=samples.features,
+            shard=Shard(samples.held),
+        )
 
 
 def _top_columns(scores: Tensor, later_bias: Tensor | None) -> Tensor:

@@ -1,21 +1,22 @@
 """Captured samples, on one rank or many."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.utils.data import DistributedSampler
 
-from pc_plugins.errors import InputError
+from pc_plugins.errors import InputError, PatchError
+from pc_plugins.hooks.context import Context
 from pc_plugins.scores.classes import Array
 from pc_plugins.scores.shard import Shard, world
 
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """`logits` are those held here. The other tensors have one entry for each sample of every rank."""
+    """`logits` and `features` are those held here. The other tensors have one entry for each sample of every rank."""
 
     logits: Tensor
     labels: Tensor | None
@@ -26,6 +27,20 @@ class Samples:
     held: Tensor | None = None
     changed_by: tuple[str, ...] = ()
     """The plugins that changed what the evaluator saw."""
+    features: Tensor | None = None
+
+    @classmethod
+    def of(cls, logits: Tensor, context: Context, keeps_features: bool) -> "Samples":
+        """One batch, without labels."""
+        features = context.features if keeps_features else None
+        if keeps_features and features is None:
+            raise PatchError(
+                "the features behind these scores are not known: patch the module that takes them as its input, "
+                "or declare them as `embedding` in an adapter"
+            )
+        if features is not None:
+            features = features.detach().reshape(-1, features.shape[-1])
+        return cls(logits.detach().reshape(-1, logits.shape[-1]), None, features=features)
 
     @classmethod
     def join(cls, parts: Sequence["Samples"]) -> "Samples":
@@ -38,7 +53,9 @@ class Samples:
 
         logits = torch.cat([part.logits.to(device) for part in parts])
         changed_by = tuple(dict.fromkeys(name for part in parts for name in part.changed_by))
-        return cls(logits, joined("labels"), joined("shipped"), joined("predictions"), joined("held"), changed_by)
+        per_sample = [joined(name) for name in ("labels", "shipped", "predictions", "held", "features")]
+        labels, shipped, predictions, held, features = per_sample
+        return cls(logits, labels, shipped, predictions, held, changed_by, features)
 
     def each_once(self, ids: Tensor) -> "Samples":
         """All ranks' samples in the order of their ids, each id once. The logits stay where they are."""
@@ -57,8 +74,15 @@ class Samples:
         def gathered(values: Tensor | None) -> Tensor | None:
             return None if values is None else shard.gather(values[mine])
 
-        per_sample = gathered(self.labels), gathered(self.shipped), gathered(self.predictions)
-        return Samples(self.logits[mine], *per_sample, shard.held, self.changed_by)
+        return replace(
+            self,
+            logits=self.logits[mine],
+            features=None if self.features is None else self.features[mine],
+            labels=gathered(self.labels),
+            shipped=gathered(self.shipped),
+            predictions=gathered(self.predictions),
+            held=shard.held,
+        )
 
 
 class SamplerIndices:

@@ -4,6 +4,7 @@ from .comparison import compare as compare
 from .comparison import fit as fit
 from .errors import Error as Error
 from .errors import InputError as InputError
+from .errors import NotApplicable as NotApplicable
 from .errors import PatchError as PatchError
 from .errors import PluginError as PluginError
 from .files.disk import reading as reading

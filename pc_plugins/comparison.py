@@ -3,7 +3,8 @@
 import hashlib
 import math
 import platform
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,63 +14,85 @@ from pc_plugins import __version__
 from pc_plugins.errors import some
 from pc_plugins.evaluation import bootstrap
 from pc_plugins.evaluation.diagnostics import diagnostics
+from pc_plugins.evaluation.inputs import Inputs
 from pc_plugins.evaluation.metrics import plugin_metrics, standard_metrics
-from pc_plugins.evaluation.protocols import Trial, choose_protocol, evaluate, stratified_folds
+from pc_plugins.evaluation.protocols import Trial, evaluate, fit_under, stratified_folds
 from pc_plugins.files.disk import PathLike
 from pc_plugins.files.plain import plain
 from pc_plugins.files.scores import load_scores
+from pc_plugins.methods.confidence import with_temperature
 from pc_plugins.methods.correction import Correction
 from pc_plugins.methods.method import Method
 from pc_plugins.plugins import registry
 from pc_plugins.plugins.selection import ABLATIONS, choose_methods, method_names
-from pc_plugins.reports.findings import Result
+from pc_plugins.reports.findings import Aside, Result
 from pc_plugins.reports.gate import Rule, check_protocol
 from pc_plugins.reports.report import Report
 from pc_plugins.scores.accuracy import Accuracy
 from pc_plugins.scores.scores import Scores, labels_digest
 
 
-def fit(method: str, scores: Scores | PathLike, **settings: Any) -> Correction:
-    """Fit a method on all the samples.
+def fit(
+    method: str,
+    scores: Scores | PathLike | None = None,
+    *,
+    train: Scores | PathLike | None = None,
+    val: Scores | PathLike | None = None,
+    protocol: str | None = None,
+    **settings: Any,
+) -> Correction:
+    """Fit a method. Under every protocol but `crossfit`, it is the very correction that `compare` evaluates.
 
     Args:
-        method: `cs`, `pc`, `match`, `refine` or a plugin's.
-        scores: Scores or a score file, with labels or without.
+        method: `cs`, `pc`, `match`, `refine`, `anchor` or a plugin's.
+        scores: Scores or a score file, with labels or without. `inductive` and `holdout` need none.
+        train: The same model's scores on its labelled training samples.
+        val: Validation scores, for `holdout`, `transfer` or `inductive`.
+        protocol: By default `inductive` without `scores`, `unlabelled` without labels, and otherwise all the labels.
         **settings: The method's own, such as `alpha` or `target`. Those left out are tuned on the labels, if any.
 
     Returns:
         The correction, which knows its classes and what it was fitted on.
 
     Raises:
-        InputError: If there is no such method or setting, or the labels lack one of the groups.
+        InputError: If there is no such method or setting, or the method cannot be fitted on these scores.
 
     Example:
         >>> correction = fit("pc", tap.scores(), target="uniform")
+        >>> correction = fit("anchor", train="train_scores.npz")
     """
     name = method.lower()
-    return fit_method(name, choose_methods([name], settings)[name], _loaded(scores))
+    chosen = choose_methods([name], settings)[name]
+    return fit_method(name, chosen, Inputs.checked(protocol, _loaded(scores), _loaded(val), _loaded(train)))
 
 
-def fit_method(name: str, method: Method, scores: Scores) -> Correction:
-    """`fit`, for a method that has its settings."""
-    if scores.labels is not None:
-        scores.checked_labels()
+def fit_method(name: str, method: Method, inputs: Inputs) -> Correction:
+    """`fit`, for a method that has its settings and inputs that are checked."""
+    source = inputs.source
+    if inputs.protocol in ("crossfit", "oracle"):
+        source.checked_labels()
+    elif inputs.protocol != "holdout":
+        source = source.unlabelled()
+    correction = fit_under(method, inputs).correction
+    if inputs.protocol != "inductive":  # training samples say nothing of how sure a model should be
+        correction = with_temperature(correction, source)
     fitted_on = {
-        "name": scores.name,
-        "rows": scores.rows,
-        "labelled": scores.labels is not None,
-        "sha256": scores.sha256,
-        "labels_sha256": labels_digest(scores),
+        "name": source.name,
+        "rows": source.rows,
+        "labelled": source.labels is not None,
+        "sha256": source.sha256,
+        "labels_sha256": labels_digest(source),
+        "protocol": inputs.protocol,
         "pc-plugins": __version__,
     }
-    correction = method(scores)
-    return correction.having(method=name, seen=scores.seen.clone(), class_names=scores.class_names, fitted_on=fitted_on)
+    return correction.having(method=name, seen=source.seen.clone(), class_names=source.class_names, fitted_on=fitted_on)
 
 
 def compare(
     scores: Scores | PathLike,
     methods: str | Sequence[str] | None = None,
     *,
+    train: Scores | PathLike | None = None,
     val: Scores | PathLike | None = None,
     protocol: str | None = None,
     seed: int = 0,
@@ -82,9 +105,10 @@ def compare(
 
     Args:
         scores: The labelled test scores, or their file.
-        methods: Names, as a list or as `cs,pc`. By default all.
-        val: Validation scores, for `holdout` and `transfer`.
-        protocol: `crossfit` (the default), `holdout`, `transfer` or `oracle`.
+        methods: Names, as a list or as `cs,pc`. By default all that can be fitted on these inputs.
+        train: The same model's scores on its labelled training samples, for `anchor` and for `inductive`.
+        val: Validation scores, for `holdout`, `transfer` or `inductive`.
+        protocol: `crossfit` (the default), `inductive`, `unlabelled`, `holdout`, `transfer` or `oracle`.
         seed: Of the folds and the intervals.
         require: Rules such as `pc>cs`, whose verdicts go into the report.
         ablation: Add each of `pc`'s two terms alone.
@@ -105,16 +129,18 @@ def compare(
     if rules:
         check_protocol(protocol)
     chosen = choose_methods(_names(methods, rules, ablation), settings)
-    test = _loaded(scores)
-    val = None if val is None else _loaded(val)
-    protocol = choose_protocol(protocol, test, val)
+    inputs = Inputs.checked(protocol, _loaded(scores), _loaded(val), _loaded(train))
+    test = inputs.test
+    assert test
+    protocol = inputs.protocol
 
     labels = test.checked_labels(least=2 if protocol == "crossfit" else 1)
     folds = stratified_folds(labels, test.seen, seed) if protocol == "crossfit" else torch.zeros_like(labels)
-    trials = evaluate(chosen, test, protocol, folds, val)
+    optional = set() if methods else chosen.keys() - {name for rule in rules for name in rule.methods}
+    trials, left_out = evaluate(chosen, inputs, folds, optional)
     accuracy = Accuracy(labels, test.seen)
     draws = dict(zip(trials, bootstrap.replicates(accuracy, list(trials.values()), seed).T, strict=True))
-    results = {name: _result(name, trial, chosen[name], accuracy, draws) for name, trial in trials.items()}
+    results = {name: _result(name, trial, accuracy, draws) for name, trial in trials.items()}
     metrics = {**registry.metrics(), **test.metrics}
     for name, trial in trials.items():
         results[name].metrics = plugin_metrics(metrics, test, trial.corrections, folds)
@@ -128,10 +154,11 @@ def compare(
         seen=test.seen.tolist(),
         class_names=list(test.names),
         sha256=_digest(test),
-        val_sha256=None if val is None else _digest(val),
+        val_sha256=_digest(inputs.val) if inputs.val else None,
+        train_sha256=_digest(inputs.train) if inputs.train else None,
         versions={"pc-plugins": __version__, "torch": str(torch.__version__), "python": platform.python_version()},
         settings=plain({key: value for key, value in settings.items() if value is not None}),
-        notes=[*test.notes, *(val.notes if val else ()), *_cautions(test, accuracy.counts, protocol)],
+        notes=[*_input_notes(inputs, trials, left_out), *_cautions(test, accuracy.counts, protocol)],
         figures=diagnostics(test, accuracy, trials, folds) if figures else {},
     )
     report.checks = [rule.check(report) for rule in rules]
@@ -149,7 +176,7 @@ def _names(methods: str | Sequence[str] | None, rules: Sequence[Rule], ablation:
     return names
 
 
-def _result(name: str, trial: Trial, method: Method, accuracy: Accuracy, draws: dict[str, Tensor]) -> Result:
+def _result(name: str, trial: Trial, accuracy: Accuracy, draws: dict[str, Tensor]) -> Result:
     per_class = accuracy.per_class(trial.winners.predictions()).tolist()
     figures: dict[str, Any] = standard_metrics(accuracy, trial.winners)
     return Result(
@@ -158,8 +185,28 @@ def _result(name: str, trial: Trial, method: Method, accuracy: Accuracy, draws: 
         versus={other: bootstrap.interval(draws[name] - draws[other]) for other in draws if other != name},
         fitted=[plain(correction.settings) for correction in trial.corrections],
         per_class=[None if math.isnan(value) else round(value, 2) for value in per_class],
-        transductive=method.transductive,
+        transductive=trial.transductive,
     )
+
+
+def inductive_asides(methods: Mapping[str, Method], inputs: Inputs) -> dict[str, Aside]:
+    """The figures of those methods that have an inductive form, to show beside those of another protocol."""
+    assert inputs.test
+    labels = inputs.test.checked_labels()
+    corrections = {name: method for name, method in methods.items() if name != "none"}
+    trials, _ = evaluate(corrections, replace(inputs, protocol="inductive"), torch.zeros_like(labels), corrections)
+    accuracy = Accuracy(labels, inputs.test.seen)
+    asides: dict[str, Aside] = {}
+    for name, trial in trials.items():
+        note = "" if asides else "like each inductive row, fitted on the training samples alone."
+        asides[f"inductive {name}"] = Aside(*accuracy.accuracies(trial.winners.predictions()), note)
+    return asides
+
+
+def _input_notes(inputs: Inputs, trials: Mapping[str, Trial], left_out: Mapping[str, str]) -> list[str]:
+    notes = [note for scores in (inputs.test, inputs.val, inputs.train) if scores for note in scores.notes]
+    notes += [f"{name} reads the features." for name, trial in trials.items() if trial.corrections[0].reads_features]
+    return notes + [f"Left out: {reason}." for reason in left_out.values()]
 
 
 def _cautions(test: Scores, counts: Tensor, protocol: str) -> list[str]:
@@ -177,10 +224,10 @@ def _digest(scores: Scores) -> str:
         return scores.sha256
     labels = None if scores.labels is None else scores.labels.tolist()
     digest = hashlib.sha256(f"{scores.seen.tolist()}{labels}".encode())
-    for block in scores.blocks(keep_masks=True):
+    for _, block, _ in scores.batches():
         digest.update(block.contiguous().cpu().numpy().data)
     return digest.hexdigest()
 
 
-def _loaded(scores: Scores | PathLike) -> Scores:
-    return scores if isinstance(scores, Scores) else load_scores(scores)
+def _loaded(scores: Scores | PathLike | None) -> Scores | None:
+    return scores if scores is None or isinstance(scores, Scores) else load_scores(scores)

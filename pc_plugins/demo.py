@@ -90,18 +90,22 @@ def _trained_reader(glyphs: Tensor) -> Reader:
     return model.eval()
 
 
-def demo_scores(seed: int = 0) -> pc_plugins.Scores:
-    """Train the model, and watch it read letters of every class."""
+def demo_scores(seed: int = 0) -> tuple[pc_plugins.Scores, pc_plugins.Scores]:
+    """Train the model, and watch it read letters: first of every class, then of those that it was trained on."""
     glyphs = _glyphs()
-    test_labels = torch.arange(len(NAMES)).repeat(100)
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
         model = _trained_reader(glyphs)
-        with pc_plugins.patch(model, seen=SEEN, class_names=NAMES) as tap:
-            for labels in test_labels.split(500):
-                model(_images(glyphs, labels))
-                tap.label(labels)
-    scores = tap.scores()
-    scores.name = "demo"
-    scores.notes = ("The data is synthetic: accented letters drawn on the spot, with letter and accent as attributes.",)
-    return scores
+        test = _watch(model, glyphs, torch.arange(len(NAMES)).repeat(100))
+        train = _watch(model, glyphs, SEEN.nonzero()[:, 0].repeat(100))
+    test.name = "demo"
+    test.notes = ("The data is synthetic: accented letters drawn on the spot, with letter and accent as attributes.",)
+    return test, train
+
+
+def _watch(model: nn.Module, glyphs: Tensor, labels: Tensor) -> pc_plugins.Scores:
+    with pc_plugins.patch(model, seen=SEEN, class_names=NAMES) as tap:
+        for batch in labels.split(500):
+            model(_images(glyphs, batch))
+            tap.label(batch)
+    return tap.scores()

@@ -26,6 +26,14 @@ class InputError(Error, ValueError):
     """
 
 
+class NotApplicable(InputError):
+    """A method cannot be fitted on what it was given. A comparison that did not ask for it by name leaves it out.
+
+    Example:
+        >>> raise NotApplicable("knn needs features")
+    """
+
+
 class PatchError(Error, RuntimeError):
     """A model or script does not behave as its patch or its adapter declares.
 

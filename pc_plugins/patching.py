@@ -31,6 +31,7 @@ def patch(
     seen: Classes | None = None,
     class_names: Sequence[str] | None = None,
     kind: str | None = None,
+    features: bool = False,
 ) -> Tap:
     """Watch a model, or let plugins change its logits in evaluation or in training.
 
@@ -42,6 +43,7 @@ def patch(
         class_names: One name per class.
         kind: What the model returns, and gets back: `logits`, `log-probabilities` or `probabilities`. Left out, the
             scores are logits, and probabilities are refused.
+        features: Also capture the vectors that the scores were made from, for `anchor`.
 
     Returns:
         The handle, which is also a context manager that removes the patch.
@@ -71,8 +73,10 @@ def patch(
     names = lineup.class_names() if class_names is None else tuple(map(str, class_names))
     lineup.check_classes(None, names)
 
-    capture = Capture(keeps_unlabelled=not any(plugin.hooks & LOGIT_HOOKS for plugin in lineup.plugins))
-    path = ForwardPath(chosen, [Plugin(capture, "capture"), *lineup.plugins], lineup.seen(chosen, seen), names)
+    only_watches = not any(plugin.hooks & LOGIT_HOOKS for plugin in lineup.plugins)
+    capture = Capture(keeps_unlabelled=only_watches, keeps_features=features)
+    attached = [Plugin(capture, "capture"), *lineup.plugins]
+    path = ForwardPath(chosen, attached, lineup.seen(chosen, seen), names, keeps_features=features)
     patches = Patches(package)
     try:
         attach(path, patches, model)

@@ -2,12 +2,17 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from pc_plugins.comparison import fit_method
+from pc_plugins.comparison import compare, fit_method, inductive_asides
+from pc_plugins.errors import InputError
+from pc_plugins.evaluation.inputs import Inputs, protocol_name
 from pc_plugins.files.disk import PathLike, check_free, writing
 from pc_plugins.files.tensors import save_correction
 from pc_plugins.methods.method import Method
+from pc_plugins.plugins.selection import choose_methods, method_names
 from pc_plugins.rendering import save_report
 from pc_plugins.reports.report import Report
 from pc_plugins.scores.scores import Scores
@@ -17,6 +22,7 @@ FILES = (
     "report.json",
     "scores.npz",
     "scores.rank*.npz",
+    "train_scores.npz",
     "val_scores.npz",
     "weights.safetensors",
     "features.safetensors",
@@ -24,6 +30,59 @@ FILES = (
     "corrections/*.safetensors",
     "zlap/**/*",
 )
+
+
+@dataclass(frozen=True)
+class Request:
+    """The comparison that is to follow some long work, checked before that work starts."""
+
+    methods: str | Sequence[str] | None
+    settings: Mapping[str, Any]
+    protocol: str
+    seed: int
+    chosen: dict[str, Method] = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "protocol", protocol_name(self.protocol))
+        object.__setattr__(self, "chosen", choose_methods(method_names(self.methods), self.settings))
+        if self.protocol == "holdout":
+            raise InputError("holdout needs validation samples of the unseen classes: give them to compare with --val")
+        if self.methods and self.protocol == "inductive":
+            for method in self.chosen.values():
+                method.inductive_form()
+
+    @property
+    def needs_train(self) -> bool:
+        """Whether it cannot be met without training scores."""
+        is_named = bool(self.methods) and any(method.takes_train for method in self.chosen.values())
+        return is_named or self.protocol == "inductive"
+
+    def compare(self, inputs: Inputs) -> Report:
+        """Beside figures that use test labels, those of the inductive forms are shown."""
+        assert inputs.test
+        report = compare(
+            inputs.test,
+            self.methods,
+            val=inputs.val,
+            train=inputs.train,
+            protocol=self.protocol,
+            seed=self.seed,
+            **self.settings,
+        )
+        if self.protocol == "crossfit" and inputs.train:
+            report.asides = inductive_asides(self.chosen, inputs)
+        return report
+
+    def inputs(self, test: Scores, val: Scores | None, train: Scores | None) -> Inputs:
+        """Only `transfer` uses the validation task. Unusable training scores cost no report that can do without."""
+        val = val if self.protocol == "transfer" else None
+        try:
+            return Inputs.checked(self.protocol, test, val, train)
+        except InputError as error:
+            if train is None or self.needs_train:
+                raise
+            test.notes += (f"The training scores are not used: {error}.",)
+            return Inputs.checked(self.protocol, test, val, None)
 
 
 class ResultsFolder:
@@ -46,11 +105,11 @@ class ResultsFolder:
                 file.unlink()
         self._earlier.clear()
 
-    def finish(self, scores: Scores, report: Report, methods: Mapping[str, Method]) -> None:
-        """Write the report, and each method's correction fitted on all the samples."""
+    def finish(self, report: Report, request: Request, inputs: Inputs) -> None:
+        """Write the report, and each of its methods' corrections as `fit` gives them."""
         self.save_report(report)
-        for name, method in methods.items():
-            correction = fit_method(name, method, scores)
+        for name in report.methods:
+            correction = fit_method(name, request.chosen[name], inputs)
             if not correction.is_affine:
                 report.notes.append(f"The correction of {name} was not kept: a file cannot hold its own map.")
                 self.save_report(report)

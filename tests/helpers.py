@@ -27,7 +27,7 @@ def checkout(folder):
     return root.resolve()
 
 
-def simulated(classes=12, each=30, seed=0, names=None):
+def simulated(classes=12, each=30, seed=0, names=None, with_features=False):
     """A model that confuses similar classes, favours some, and favours the seen ones. Every third class is unseen."""
     world, rows = torch.Generator().manual_seed(classes), torch.Generator().manual_seed(seed)
     seen, centres = torch.arange(classes) % 3 != 1, torch.randn(classes, 16, generator=world)
@@ -35,7 +35,13 @@ def simulated(classes=12, each=30, seed=0, names=None):
     labels = torch.arange(classes).repeat(each)
     features = centres[labels] + 1.2 * torch.randn(len(labels), 16, generator=rows)
     logits = features @ prototypes.T / 2 + 1.5 * torch.randn(classes, generator=world) + 2 * seen
-    return pc_plugins.Scores(logits, labels, seen, class_names=names)
+    return pc_plugins.Scores(logits, labels, seen, class_names=names, features=features if with_features else None)
+
+
+def training(classes=12, each=30, **options):
+    """The same model's scores on other samples, of the seen classes."""
+    scores = simulated(classes, each, seed=100, **options)
+    return scores.select(scores.seen[scores.labels])
 
 
 def arrays_of(scores):

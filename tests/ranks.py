@@ -8,11 +8,12 @@ import time
 
 import torch
 import torch.distributed as dist
-from helpers import simulated, ush
+from helpers import simulated, training, ush
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 import pc_plugins
 import pc_plugins.hooks.ranks
+from pc_plugins.scores.shard import Shard
 
 ADAPTER = pc_plugins.Adapter(
     "ranks",
@@ -20,6 +21,8 @@ ADAPTER = pc_plugins.Adapter(
     seen="head.self.seen",
     evaluator="ranks:evaluate",
     labels=pc_plugins.Batches("evaluator.loader", 1),
+    train_labels=lambda at: training(15).labels,
+    score_train=lambda at, positions: at.head.self(training(15).logits[positions]),
 )
 
 
@@ -34,6 +37,12 @@ class Net(torch.nn.Module):
 
 def evaluate(model, loader):
     return [model(x) for x, _ in loader]
+
+
+def shared(scores):
+    """With each rank holding its own part of the samples."""
+    held = torch.arange(scores.rows) % 2 == dist.get_rank()
+    return pc_plugins.Scores(scores.logits[held], scores.labels, scores.seen, shard=Shard(held))
 
 
 def idle_patches(model, scores):
@@ -77,7 +86,7 @@ if __name__ == "__main__":
                 tap.label(y)
         captured = tap.scores()
         captured.metrics = {"h": lambda corrected: ush(corrected.logits, corrected)[2]}
-        results = pc_plugins.compare(captured).methods
+        results = pc_plugins.compare(captured, train=shared(training(15))).methods
         found = {name: result.H for name, result in results.items()}
         assert all(abs(result.metrics["h"] - result.H) < 1e-6 for result in results.values())
         with open(f"{sys.argv[1]}{os.environ.get('RANK', '')}.json", "w") as file:  # noqa: PTH123

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import simulated
+from helpers import simulated, training
 
 import pc_plugins
 from pc_plugins.scores import shortlist
@@ -9,14 +9,16 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 
 
 @pytest.mark.parametrize("whole", [True, False])
-@pytest.mark.parametrize("protocol", ["crossfit", "transfer"])
+@pytest.mark.parametrize("protocol", ["crossfit", "transfer", "inductive", "unlabelled"])
 def test_the_gpu_gives_the_cpus_figures(monkeypatch, whole, protocol):
     if not whole:
         monkeypatch.setattr(shortlist, "WHOLE", 0)
     reports = []
     for device in "cpu", "cuda":
-        test, val = (pc_plugins.Scores(s.logits.to(device), s.labels, s.seen) for s in (simulated(210), simulated(30)))
-        reports.append(pc_plugins.compare(test, protocol=protocol, val=val if protocol == "transfer" else None))
+        test, val, train = (s.to(device) for s in (simulated(210), simulated(30), training(210)))
+        reports.append(
+            pc_plugins.compare(test, train=train, protocol=protocol, val=val if protocol == "transfer" else None)
+        )
     for name, result in reports[0].methods.items():
         assert pytest.approx(result.H, abs=0.3) == reports[1].methods[name].H
 

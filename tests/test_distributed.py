@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import report_in, simulated
+from helpers import report_in, simulated, training
 
 import pc_plugins
 
@@ -17,7 +17,9 @@ SCRIPT = Path(__file__).with_name("ranks.py")
 
 @pytest.fixture(scope="module")
 def expected():
-    return {name: result.H for name, result in pc_plugins.compare(simulated(15, 23)).methods.items()}
+    return {
+        name: result.H for name, result in pc_plugins.compare(simulated(15, 23), train=training(15)).methods.items()
+    }
 
 
 def torchrun(folder, *args):

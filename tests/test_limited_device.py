@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import simulated
+from helpers import simulated, training
 from limited_device import DEVICE, Constructors, Factories
 
 import pc_plugins
@@ -25,15 +25,17 @@ def test_the_stand_in_has_its_limits():
 
 
 @pytest.mark.parametrize("whole", [True, False])
-@pytest.mark.parametrize("protocol", ["oracle", "transfer"])
+@pytest.mark.parametrize("protocol", ["oracle", "transfer", "inductive", "unlabelled"])
 def test_fitting_and_comparing(monkeypatch, whole, protocol):
     monkeypatch.setattr(shortlist, "WHOLE", shortlist.WHOLE * whole)
     monkeypatch.setattr(shortlist, "KEPT", 4)
     reports = []
     for device in "cpu", DEVICE:
-        test, val = (pc_plugins.Scores(s.logits.to(device), s.labels, s.seen) for s in (simulated(), simulated(9)))
+        test, val, train = (s.to(device) for s in (simulated(), simulated(9), training()))
         test.metrics = {"mean": lambda scores: scores.logits.mean()}
-        reports.append(pc_plugins.compare(test, protocol=protocol, val=val if protocol == "transfer" else None))
+        reports.append(
+            pc_plugins.compare(test, train=train, protocol=protocol, val=val if protocol == "transfer" else None)
+        )
     for name, result in reports[0].methods.items():
         assert pytest.approx(result.H, abs=0.5) == reports[1].methods[name].H
 

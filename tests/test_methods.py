@@ -3,12 +3,13 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
-from helpers import METHODS, simulated, ush
+from helpers import METHODS, simulated, training, ush
 from hypothesis import given
 from hypothesis import strategies as st
 
 from pc_plugins import InputError, Scores, compare, fit
-from pc_plugins.methods import discriminant
+from pc_plugins.methods import refine
+from pc_plugins.methods.gaussians import Gaussians, left_out
 from pc_plugins.methods.sinkhorn import scaling
 from pc_plugins.scores import shortlist
 
@@ -64,19 +65,17 @@ def test_damped_scaling_equals_the_obvious_iteration():
     assert difference.max() - difference.min() < 5e-3
 
 
-def test_held_out_discriminant_scores_equal_a_refit_without_that_fold():
-    scores = simulated()
-    fitter, soft = discriminant.Discriminant(scores), scores.logits.softmax(1)
-    found = fitter.fit(scores.shortlist.softmax()).logits
-    x = (scores.logits - scores.logits.mean(1, keepdim=True)) @ fitter.project - fitter.centre
-    held = torch.arange(scores.rows) % 5 == 2
-    sums, counts = soft[~held].T @ x[~held], soft[~held].sum(0)[:, None]
-    residuals = [x[~held] - sums[c] / counts[c] for c in range(12)]
-    within = sum(r.T @ (soft[~held, c, None] * r) for c, r in enumerate(residuals)) / counts.sum()
-    within = 0.7 * within + 0.3 * within.diagonal().mean() * torch.eye(len(within))
-    distance = x[held, None] - sums / (counts + 2)
-    expected = -torch.einsum("ncd,de,nce->nc", distance, within.inverse(), distance)[:, found.columns[0]] / 2
-    np.testing.assert_allclose(found.values[held].softmax(1), expected.softmax(1), atol=5e-3)
+def test_leaving_a_sample_out_equals_a_refit_of_the_means_without_it():
+    scores = simulated(6, 4)
+    places, soft = scores.logits[:, :3], scores.logits.softmax(1)
+    weight, sums = soft.sum(0) + 2, soft.T @ places
+    gaussians = Gaussians.of(sums / weight[:, None], places.T.cov(), 0.3)
+    logits = places @ gaussians.weights.T + gaussians.constant
+    found = left_out(logits, gaussians.shared_term(places), soft / weight)
+    for place, own, row in zip(places, soft, found, strict=True):
+        distance = place - (sums - own[:, None] * place) / (weight - own)[:, None]
+        expected = -((distance @ gaussians.precision) * distance).sum(1) / 2
+        np.testing.assert_allclose(row.log_softmax(0), expected.log_softmax(0), atol=1e-3)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -134,20 +133,19 @@ def test_degenerate_scores_give_finite_figures(logits):
 
 
 @pytest.mark.parametrize("method", METHODS[1:])
-@pytest.mark.parametrize("target", [None, [1.0] * 12])
-def test_fitting_without_labels_helps(method, target):
+def test_fitting_without_labels_to_a_given_mix_helps(method):
     scores = simulated()
-    correction = fit(method, scores.unlabelled(), target=target)
+    correction = fit(method, scores.unlabelled(), target=[1.0] * 12)
     assert ush(correction(scores.logits), scores)[2] > ush(scores.logits, scores)[2] + 3
 
 
 def test_shortlists_of_top_scores_give_nearly_the_exact_result(monkeypatch):
-    exact = compare(simulated(150, 12), figures=False)
+    exact = compare(simulated(150, 12), train=training(150, 12), figures=False)
     for name, value in ("WHOLE", 0), ("KEPT", 24):
         monkeypatch.setattr(shortlist, name, value)
-    monkeypatch.setattr(discriminant, "RANK", 32)
+    monkeypatch.setattr(refine, "KNOWN_MIX", dataclasses.replace(refine.KNOWN_MIX, rank=32))
     assert not simulated(150, 12).shortlist.is_whole
-    for name, result in compare(simulated(150, 12)).methods.items():
+    for name, result in compare(simulated(150, 12), train=training(150, 12)).methods.items():
         assert pytest.approx(exact.methods[name].H, abs=1.5) == result.H
 
 

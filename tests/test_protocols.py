@@ -1,20 +1,25 @@
 import pytest
 import torch
-from helpers import METHODS, simulated, ush
+from helpers import METHODS, simulated, training, ush
 
 from pc_plugins import InputError, Scores, compare, fit
 from pc_plugins.evaluation.bootstrap import replicates
+from pc_plugins.evaluation.inputs import Inputs
 from pc_plugins.evaluation.protocols import evaluate, stratified_folds
 from pc_plugins.plugins import registry
 from pc_plugins.scores.accuracy import Accuracy
+
+TRAIN = training()
 
 
 def test_a_held_out_rows_label_cannot_change_its_correction():
     scores = simulated()
     folds = stratified_folds(scores.labels, scores.seen, 0)
     changed = Scores(scores.logits, torch.where(folds == 3, (scores.labels + 5) % 12, scores.labels), scores.seen)
-    before, after = (evaluate(registry.methods(), rows, "crossfit", folds) for rows in (scores, changed))
-    for name in METHODS:
+    before, after = (
+        evaluate(registry.methods(), Inputs("crossfit", rows, train=TRAIN), folds)[0] for rows in (scores, changed)
+    )
+    for name in [*METHODS, "anchor"]:
         assert before[name].winners.margin[folds == 3].equal(after[name].winners.margin[folds == 3])
         assert before[name].corrections[3].bias.equal(after[name].corrections[3].bias)
     assert not before["pc"].corrections[0].bias.equal(after["pc"].corrections[0].bias)
@@ -41,8 +46,10 @@ def test_holdout_and_oracle_fit_on_the_rows_that_they_name(protocol):
 def test_under_transfer_no_test_label_changes_a_prediction():
     test, val = simulated(), simulated(9)
     other = Scores(test.logits, torch.randint(5, (test.rows,), generator=torch.Generator().manual_seed(0)), test.seen)
-    first, second = (evaluate(registry.methods(), rows, "transfer", 0 * test.labels, val) for rows in (test, other))
-    for name in METHODS:
+    first, second = (
+        evaluate(registry.methods(), Inputs("transfer", rows, val, TRAIN), 0 * test.labels)[0] for rows in (test, other)
+    )
+    for name in [*METHODS, "anchor"]:
         assert first[name].winners.predictions().equal(second[name].winners.predictions())
 
 
@@ -73,7 +80,7 @@ def test_a_protocol_that_would_leak_or_mislead_is_refused(options, message):
 def test_the_bootstrap_has_the_unbiased_variance_with_two_rows_a_class():
     scores = simulated(300, 2)
     accuracy = Accuracy(scores.labels, scores.seen)
-    trial = evaluate({"cs": registry.methods()["cs"]}, scores, "oracle", 0 * scores.labels)["cs"]
+    trial = evaluate({"cs": registry.methods()["cs"]}, Inputs("oracle", scores), 0 * scores.labels)[0]["cs"]
     p, (u, s, _) = accuracy.per_class(trial.winners.predictions()), accuracy.accuracies(trial.winners.predictions())
     var_u, var_s = ((p * (100 - p))[group].sum() / group.sum() ** 2 for group in (~scores.seen, scores.seen))
     expected = (4 * (s**4 * var_u + u**4 * var_s) / (u + s) ** 4) ** 0.5

@@ -134,7 +134,7 @@ def test_files_of_format_1_still_open():
     (report,) = pc_plugins.load_reports(folder / "report.json")
     upgraded, stored = json.loads(pc_plugins.render(report, "json")), json.loads((folder / "report.json").read_text())
     added = {name: (result.pop("transductive"), result.pop("metrics")) for name, result in upgraded["methods"].items()}
-    assert upgraded == stored | {"format": 2}
+    assert upgraded == stored | {"format": 2, "train_sha256": None}
     assert added == {name: (name in ("pc", "match", "refine"), {}) for name in stored["methods"]}
     assert list(scores.class_names) == list(correction.class_names) == report.class_names
     assert correction(scores.logits).allclose(pc_plugins.load_scores(folder / "corrected.npz").logits, atol=1e-3)
@@ -144,6 +144,17 @@ def test_files_of_format_1_still_open():
 def test_a_report_of_format_2_still_opens():
     path = Path(__file__).parent / "format-2/report.json"
     assert pc_plugins.render(pc_plugins.load_reports(path), "json") == path.read_text()
+
+
+def test_a_correction_of_format_2_still_opens():
+    folder = Path(__file__).parent / "format-2"
+    correction, scores = (
+        pc_plugins.load_correction(folder / "anchor.safetensors"),
+        pc_plugins.load_scores(folder / "scores.npz"),
+    )
+    assert correction(scores.logits, scores.features).allclose(
+        pc_plugins.load_scores(folder / "corrected.npz").logits, atol=1e-3
+    )
 
 
 @pytest.mark.parametrize("format", ["text", "json", "markdown", "junit", "latex", "html"])

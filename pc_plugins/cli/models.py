@@ -11,6 +11,7 @@ from pc_plugins.cli.options import (
     Force,
     Methods,
     Plugins,
+    Protocol,
     RunSettings,
     Seed,
     Settings,
@@ -23,12 +24,14 @@ from pc_plugins.cli.output import Output, Require, planned, publish
 Script = Annotated[Path, Argument(help="What you would give to python. Our options come before it.")]
 ScriptArguments = Annotated[list[str] | None, Argument(help="The script's own.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N.  [default: a GPU if there is one]")]
+Features = Annotated[bool, Option("--features", help="Keep the features in the score files, for anchor.")]
 Out = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
 
 
 def demo(
     seed: Seed = 0,
     save: Annotated[Path | None, Option(metavar="FILE", help="Keep the scores, to try the other commands on.")] = None,
+    save_train: Annotated[Path | None, Option(metavar="FILE", help="Keep the training scores, for --train.")] = None,
     require: Require = None,
     json: Output = None,
     html: Output = None,
@@ -38,10 +41,12 @@ def demo(
     from pc_plugins.demo import demo_scores
 
     outputs = planned(None, force, json=json, html=html)
-    scores = demo_scores(seed)
+    scores, training = demo_scores(seed)
     if save:
         pc_plugins.save_scores(scores, save, overwrite=force)
-    report = pc_plugins.compare(scores, seed=seed, require=require or (), figures=bool(html))
+    if save_train:
+        pc_plugins.save_scores(training, save_train, overwrite=force)
+    report = pc_plugins.compare(scores, train=training, seed=seed, require=require or (), figures=bool(html))
     publish([report], outputs, None, force)
 
 
@@ -62,6 +67,8 @@ def run(
     ] = None,
     methods: Methods = None,
     setting: RunSettings = None,
+    protocol: Protocol = None,
+    features: Features = False,
     seed: Seed = 0,
     plugin: Plugins = None,
     force: Force = False,
@@ -79,6 +86,8 @@ def run(
         settings=pairs("--set", settings),
         methods=methods,
         method_settings=method_settings(setting),
+        protocol=protocol or "crossfit",
+        features=features,
         seed=seed,
         overwrite=force,
     )
@@ -105,6 +114,8 @@ def train(
     save_val: Annotated[bool, Option("--save-val", help="Write val_scores.npz even if σ is given.")] = False,
     methods: Methods = None,
     settings: Settings = None,
+    protocol: Protocol = None,
+    features: Features = False,
     seed: Seed = 0,
     device: Device = None,
     plugin: Plugins = None,
@@ -132,6 +143,8 @@ def train(
         save_val=save_val,
         methods=methods,
         method_settings=method_settings(settings),
+        protocol=protocol or "crossfit",
+        features=features,
         device=device,
         overwrite=force,
     )

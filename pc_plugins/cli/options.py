@@ -11,11 +11,17 @@ import pc_plugins
 from pc_plugins.errors import InputError
 
 Force = Annotated[bool, Option("--force", help="Replace results that are there already.")]
-Methods = Annotated[str | None, Option(metavar="cs,pc", help="The methods to compare.  [default: all]")]
+Methods = Annotated[
+    str | None, Option(metavar="cs,pc", help="The methods to compare.  [default: all that can be fitted]")
+]
 Seed = Annotated[
     int, Option(min=0, max=2**32 - 1, metavar="N", help="For our own random draws; a script keeps its own seed.")
 ]
 Plugins = Annotated[list[Path] | None, Option("--plugin", metavar="FILE", help="Load a plugin from a Python file.")]
+
+Protocol = Annotated[
+    str | None, Option(metavar="NAME", help="crossfit, inductive, unlabelled, holdout, transfer or oracle.")
+]
 
 Kind = Annotated[str | None, Option(help="logits, log-probabilities or probabilities.  [default: from the values]")]
 Base = Annotated[int | None, Option(min=0, max=1, help="The number of the first class, where the file leaves it open.")]

@@ -1,8 +1,9 @@
 """Commands that work on score files."""
 
 from collections import Counter
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -16,6 +17,7 @@ from pc_plugins.cli.options import (
     Layout,
     Methods,
     Plugins,
+    Protocol,
     Seed,
     Settings,
     Target,
@@ -36,10 +38,11 @@ def compare(
     val: Annotated[
         list[Path] | None, Option(metavar="FILE", help="Validation scores, one for each score file.")
     ] = None,
-    methods: Methods = None,
-    protocol: Annotated[
-        str | None, Option(metavar="NAME", help="crossfit (default), holdout, transfer or oracle.")
+    train: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="The model's scores on its training samples, one for each file.")
     ] = None,
+    methods: Methods = None,
+    protocol: Protocol = None,
     seed: Seed = 0,
     require: Require = None,
     baseline: Baseline = None,
@@ -66,22 +69,21 @@ def compare(
     """Compare the corrections with calibrated stacking."""
     load_plugins(plugin)
     outputs = planned(formats, force, json=json, markdown=markdown, junit=junit, html=html, latex=latex)
-    if val and len(val) != len(scores):
-        raise InputError(f"give --val once for each of the {len(scores)} score files, in the same order")
+    for option, files in ("--val", val), ("--train", train):
+        if files and len(files) != len(scores):
+            raise InputError(f"give {option} once for each of the {len(scores)} score files, in the same order")
     baselines = pc_plugins.load_reports(baseline) if baseline else None
-    reading: dict[str, Any] = {"kind": kind, "base": base, "layout": layout}
+    load = partial(pc_plugins.load_scores, kind=kind, base=base, layout=layout)
     stems = Counter(path.stem for path in scores)
     reports = []
     for i, path in enumerate(scores):
-        test = pc_plugins.load_scores(path, unseen=unseen, **reading)
+        test = load(path, unseen=unseen)
         test.name = path.stem if stems[path.stem] == 1 else str(path)
-        validation = None
-        if val:
-            validation = pc_plugins.load_scores(val[i], unseen=unseen if protocol == "holdout" else None, **reading)
         report = pc_plugins.compare(
             test,
             methods,
-            val=validation,
+            train=load(train[i], unseen=unseen) if train else None,
+            val=load(val[i], unseen=unseen if protocol == "holdout" else None) if val else None,
             protocol=protocol,
             seed=seed,
             require=require or (),
@@ -122,9 +124,12 @@ def report(
 
 
 def fit(
-    scores: Annotated[Path, Argument(help="A score file, with labels or without.")],
-    method: Annotated[str, Option(metavar="NAME", help="cs, pc, match, refine or a plugin's.")],
+    method: Annotated[str, Option(metavar="NAME", help="cs, pc, match, refine, anchor or a plugin's.")],
     out: Annotated[Path, Option(metavar="FILE", help="The correction, as safetensors.")],
+    scores: Annotated[Path | None, Argument(help="A score file, with labels or without.")] = None,
+    train: Annotated[Path | None, Option(metavar="FILE", help="The model's scores on its training samples.")] = None,
+    val: Annotated[Path | None, Option(metavar="FILE", help="Validation scores.")] = None,
+    protocol: Protocol = None,
     alpha: Alpha = None,
     beta: Beta = None,
     target: Target = None,
@@ -136,17 +141,25 @@ def fit(
     plugin: Plugins = None,
     force: Force = False,
 ) -> None:
-    """Fit a correction on all samples, and save it."""
+    """Fit a correction, and save it."""
     load_plugins(plugin)
     check_free([out], force)
-    loaded = pc_plugins.load_scores(scores, kind=kind, base=base, layout=layout, unseen=unseen)
-    given = method_settings(settings, alpha=alpha, beta=beta, target=_target(target, loaded))
-    correction = pc_plugins.fit(method, loaded, **given)
+    load = partial(pc_plugins.load_scores, kind=kind, base=base, layout=layout)
+    test = load(scores, unseen=unseen) if scores else None
+    training = load(train, unseen=unseen) if train else None
+    validation = load(val, unseen=unseen if protocol == "holdout" else None) if val else None
+    loaded = [one for one in (test, training, validation) if one]
+    mix = _target(target, loaded[0]) if loaded else None
+    given = method_settings(settings, alpha=alpha, beta=beta, target=mix)
+    correction = pc_plugins.fit(method, test, train=training, val=validation, protocol=protocol, **given)
     pc_plugins.save_correction(correction, out, overwrite=force)
     shown = [correction.method]
     for name, value in correction.settings.items():
         shown.append(f"{name} {value:.4g}" if isinstance(value, float) else f"{name} {value}")
-    print(*loaded.notes, f"Wrote {out}: {', '.join(shown)}.", sep="\n")
+    notes = [note for one in loaded for note in one.notes]
+    if correction.reads_features:
+        notes.append("It reads the features, and so needs them wherever it is applied.")
+    print(*notes, f"Wrote {out}: {', '.join(shown)}.", sep="\n")
 
 
 def predict(

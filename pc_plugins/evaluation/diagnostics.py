@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pc_plugins.evaluation.protocols import Trial
+from pc_plugins.evaluation.protocols import Trial, by_fold
 from pc_plugins.methods.offsets import ALPHAS, gamma_per_beta, prior_term
 from pc_plugins.scores.accuracy import Accuracy, harmonic
 from pc_plugins.scores.scores import Scores
@@ -48,22 +48,18 @@ def _priors(scores: Scores, trials: Mapping[str, Trial], folds: Tensor) -> dict[
     """The mean softmax in percent, of the model itself and under each method's corrections."""
     sums = torch.zeros(len(trials) + 1, scores.classes, device=folds.device)
     folds = scores.shard.mine(folds)
-    start = 0
-    for block in scores.blocks(keep_masks=True):
-        block_folds = folds[start : start + len(block)]
-        start += len(block)
-        sums[0] += block.softmax(1).sum(0)
+    for span, logits, features in scores.batches():
+        sums[0] += logits.softmax(1).sum(0)
         for row, trial in enumerate(trials.values(), 1):
-            for fold, correction in enumerate(trial.corrections):
-                sums[row] += correction(block[block_folds == fold]).softmax(1).sum(0)
+            sums[row] += by_fold(trial.corrections, folds[span], logits, features).softmax(1).sum(0)
     means = 100 * scores.shard.total(sums) / scores.rows
     return dict(zip(["model", *trials], map(_listed, means), strict=True))
 
 
 def _surface(scores: Scores, accuracy: Accuracy, trials: Mapping[str, Trial]) -> dict[str, Any]:
     """H of prior correction on all samples, over α and β. Where the groups are equally large, γ stands in for β."""
-    target = trials["pc"].corrections[0].settings["target"] if "pc" in trials else "frequency"
-    if target == "given":
+    target = trials["pc"].corrections[0].settings.get("target") if "pc" in trials else None
+    if target in (None, "given"):
         target = "frequency"
     term = prior_term(scores, target)
     alphas = ALPHAS[::2]

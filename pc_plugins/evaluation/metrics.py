@@ -3,10 +3,10 @@
 import math
 from collections.abc import Mapping, Sequence
 
-import torch
 from torch import Tensor
 
 from pc_plugins.errors import PluginError, blaming
+from pc_plugins.evaluation.protocols import by_fold
 from pc_plugins.methods.correction import Correction
 from pc_plugins.scores.accuracy import Accuracy, GroupWinners
 from pc_plugins.scores.blocks import Stored
@@ -49,12 +49,8 @@ def _corrected(test: Scores, corrections: Sequence[Correction], folds: Tensor) -
     """Scores on disk stay there. Those on several ranks are brought together, since a metric needs all samples."""
 
     def read(start: int, stop: int) -> Tensor:
-        block = test.logits[start:stop]
-        corrected = torch.empty_like(block)
-        for fold, correction in enumerate(corrections):
-            in_fold = folds[start:stop] == fold
-            corrected[in_fold] = correction(block[in_fold])
-        return corrected
+        features = None if test.features is None else test.features[start:stop]
+        return by_fold(corrections, folds[start:stop], test.logits[start:stop], features)
 
     logits: Tensor | Stored
     if isinstance(test.logits, Stored):

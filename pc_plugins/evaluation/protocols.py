@@ -1,26 +1,29 @@
 """Which samples a correction is fitted on, and which samples it is evaluated on."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from pc_plugins.errors import InputError, lookup
+from pc_plugins.errors import InputError, NotApplicable
+from pc_plugins.evaluation.inputs import Inputs
 from pc_plugins.methods.correction import Correction
 from pc_plugins.methods.method import Method
 from pc_plugins.scores.accuracy import GroupWinners
-from pc_plugins.scores.blocks import checksums, collect
+from pc_plugins.scores.blocks import collect
 from pc_plugins.scores.scores import Scores
 from pc_plugins.scores.shortlist import Shortlist
 
 FOLDS = 5
-PROTOCOLS = {
-    "crossfit": "each of five folds is evaluated under a correction fitted on the other four and their labels",
-    "holdout": "fitted on the validation samples, evaluated on the test samples",
-    "transfer": "scalars from the validation task; per-class terms from the test scores, without labels or counts",
-    "oracle": "OPTIMISTIC: fitted on the very samples that are evaluated",
-}
+
+
+class Fitted(NamedTuple):
+    """A correction, and whether the form of the method that made it is transductive."""
+
+    correction: Correction
+    transductive: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,36 +31,60 @@ class Trial:
     """One method's corrections, one per fold."""
 
     corrections: list[Correction]
+    transductive: bool
     winners: GroupWinners
     """Each sample's under the correction of its own fold."""
     refits: list[Tensor]
     """The predictions of each correction for all samples, which show how much refitting matters."""
 
 
-def choose_protocol(protocol: str | None, test: Scores, val: Scores | None) -> str:
-    """The protocol's name, once it is clear that these scores suit it."""
-    if protocol is None and val is not None:
-        raise InputError(
-            "with --val, name the protocol: --protocol holdout if both files come from one model, or "
-            "--protocol transfer if the validation model was trained on a class-disjoint split"
-        )
-    protocol = (protocol or "crossfit").lower()
-    lookup("protocol", PROTOCOLS, protocol)
-    if (val is not None) != (protocol in ("holdout", "transfer")):
-        raise InputError(f"the {protocol} protocol {'takes no' if val else 'needs'} validation scores (--val)")
-    if val is None:
-        return protocol
-    val.checked_labels()
-    if protocol == "holdout" and not _same_classes(val, test):
-        raise InputError(
-            f"holdout needs the same classes in {val.name} and {test.name}; for another model's, use transfer"
-        )
-    shared = _shared_samples(val, test)
-    if shared:
-        raise InputError(
-            f"{shared} samples of {test.name} are also in {val.name}: they would be fitted on and then evaluated"
-        )
-    return protocol
+def fit_under(method: Method, inputs: Inputs) -> Fitted:
+    """The one place where a method gets its samples, for `fit` and for `compare` alike."""
+    source = inputs.source
+    train = inputs.train
+    if inputs.protocol == "inductive":
+        return Fitted(_inductive(method, source, inputs.val), False)
+    if inputs.protocol == "transfer":
+        assert inputs.val
+        return Fitted(_transfer(method, inputs.val, source.unlabelled(), train), method.transductive)
+    if inputs.protocol != "unlabelled":
+        return Fitted(method(source, train), method.transductive)
+    try:
+        return Fitted(method(source.unlabelled(), train), method.transductive)
+    except NotApplicable:
+        if train is None or method.inductive is None:
+            raise
+        return Fitted(_inductive(method, train, None), False)
+
+
+def _inductive(method: Method, train: Scores, val: Scores | None) -> Correction:
+    form = method.inductive_form()
+    if val is not None and form.parameter("val"):
+        val, stand_in = _split_off_training(val)
+        form = form.with_settings(form.with_settings({"val": val})(stand_in).settings)
+    return form(train)
+
+
+def _transfer(method: Method, val: Scores, test: Scores, train: Scores | None) -> Correction:
+    target = method.settings.get("target", "halves")
+    if not isinstance(target, str) or target == "frequency":
+        raise InputError("under transfer the class mix is unknown: the target must be halves or uniform")
+    method = method.with_settings({"target": target})
+    stand_in = None
+    if train and method.takes_train:
+        val, stand_in = _split_off_training(val)
+    scalars = dict(method(val, stand_in).settings)
+    if method.settings.get("beta") is not None:
+        scalars.pop("gamma", None)  # a given β stands for another offset where the groups have other sizes
+    return method.with_settings(scalars)(test, train)
+
+
+def _split_off_training(val: Scores) -> tuple[Scores, Scores]:
+    """The validation model's training scores are not at hand, so every other seen sample stands in for them."""
+    labels = val.checked_labels(least=4)
+    rank = labels.argsort(stable=True).argsort()
+    stands_in = val.seen[labels] & (rank % 2 == 0)
+    return val.select(~stands_in), val.select(stands_in)
 
 
 def stratified_folds(labels: Tensor, seen: Tensor, seed: int) -> Tensor:
@@ -69,65 +96,58 @@ def stratified_folds(labels: Tensor, seen: Tensor, seed: int) -> Tensor:
 
 
 def evaluate(
-    methods: Mapping[str, Method], test: Scores, protocol: str, folds: Tensor, val: Scores | None = None
-) -> dict[str, Trial]:
-    """Fit and apply each method. `folds` gives each test sample's fold, and is all zero except under `crossfit`."""
-    fitted: dict[str, list[Correction]] = {name: [] for name in methods}
-    for fitting in _fitting_sets(test, protocol, folds, val):  # folds outermost: the methods share a fold's shortlist
-        for name, method in methods.items():
-            correction = _transfer(method, fitting, test) if protocol == "transfer" else method(fitting)
-            fitted[name].append(correction)
-    return {name: _trial(test, corrections, folds.cpu()) for name, corrections in fitted.items()}
+    methods: Mapping[str, Method], inputs: Inputs, folds: Tensor, optional: Collection[str] = ()
+) -> tuple[dict[str, Trial], dict[str, str]]:
+    """Fit and apply each method. `folds` gives each test sample's fold, and is all zero except under `crossfit`.
+
+    Returns the trials, and the reason for each `optional` method that cannot be fitted on these inputs.
+    """
+    assert inputs.test
+    fitted: dict[str, list[Fitted]] = {name: [] for name in methods}
+    left_out = {}
+    for fold_inputs in _fold_inputs(inputs, folds):  # folds outermost: the methods share a fold's shortlist
+        for name in list(fitted):
+            try:
+                fitted[name].append(fit_under(methods[name], fold_inputs))
+            except NotApplicable as error:
+                if name not in optional:
+                    raise
+                left_out[name] = str(error)
+                del fitted[name]
+    return {name: _trial(inputs.test, each, folds.cpu()) for name, each in fitted.items()}, left_out
 
 
-def _fitting_sets(test: Scores, protocol: str, folds: Tensor, val: Scores | None) -> Iterator[Scores]:
-    if protocol == "crossfit":
-        for fold in range(int(folds.max()) + 1):
-            yield test.select(folds != fold)
-    else:
-        yield test if val is None else val
+def by_fold(corrections: Sequence[Correction], folds: Tensor, logits: Tensor, features: Tensor | None) -> Tensor:
+    """Each sample's logits under the correction of its own fold."""
+    corrected = torch.empty_like(logits)
+    for fold, correction in enumerate(corrections):
+        in_fold = folds == fold
+        corrected[in_fold] = correction.on(logits[in_fold], None if features is None else features[in_fold])
+    return corrected
 
 
-def _transfer(method: Method, val: Scores, test: Scores) -> Correction:
-    target = method.settings.get("target", "halves")
-    if not isinstance(target, str) or target == "frequency":
-        raise InputError("under transfer the class mix is unknown: the target must be halves or uniform")
-    method = method.with_settings({"target": target})
-    scalars = dict(method(val).settings)
-    if method.settings.get("beta") is not None:
-        scalars.pop("gamma", None)  # a given β stands for another offset where the groups have other sizes
-    return method.with_settings(scalars)(test.unlabelled())
+def _fold_inputs(inputs: Inputs, folds: Tensor) -> Iterator[Inputs]:
+    if inputs.protocol != "crossfit":
+        yield inputs
+        return
+    for fold in range(int(folds.max()) + 1):
+        yield replace(inputs, test=inputs.source.select(folds != fold))
 
 
-def _trial(test: Scores, corrections: list[Correction], folds: Tensor) -> Trial:
+def _trial(test: Scores, fitted: list[Fitted], folds: Tensor) -> Trial:
     """Apply each correction to every score, in one pass."""
+    corrections = [correction for correction, _ in fitted]
 
-    def winners_in(block: Tensor) -> Tensor:
+    def winners_in(logits: Tensor, features: Tensor | None) -> Tensor:
         """Samples x corrections x the three fields. Single precision holds any class number."""
-        found = [Shortlist.whole(correction(block), test.seen).winners() for correction in corrections]
+        found = [Shortlist.whole(correction.on(logits, features), test.seen).winners() for correction in corrections]
         return torch.stack([torch.stack(winners, 1) for winners in found], 1)
 
     def unpacked(table: Tensor) -> GroupWinners:
         margin, seen, unseen = table.unbind(1)
         return GroupWinners(margin.contiguous(), seen.long(), unseen.long())
 
-    held_here = collect(map(winners_in, test.blocks(keep_masks=True)), test.shard.count(test.rows))
-    found = test.shard.gather(held_here)
-    own_fold = found[torch.arange(test.rows), folds]
-    return Trial(corrections, unpacked(own_fold), [unpacked(table).predictions() for table in found.unbind(1)])
-
-
-def _same_classes(first: Scores, second: Scores) -> bool:
-    both_named = first.class_names and second.class_names
-    if both_named and first.class_names != second.class_names:
-        return False
-    return first.seen.tolist() == second.seen.tolist()
-
-
-def _shared_samples(val: Scores, test: Scores) -> int:
-    """How many test samples recur in the validation scores, if more than duplicate images would explain."""
-    if val.classes != test.classes:
-        return 0
-    distinct = test.shard.gather(checksums(test.blocks())).unique()
-    shared = int(torch.isin(distinct, val.shard.gather(checksums(val.blocks()))).sum())
-    return shared if shared > 0.05 * len(distinct) else 0
+    by_batch = (winners_in(logits, features) for _, logits, features in test.batches())
+    found = test.shard.gather(collect(by_batch, test.shard.count(test.rows)))
+    own_fold = unpacked(found[torch.arange(test.rows), folds])
+    return Trial(corrections, fitted[0].transductive, own_fold, [unpacked(t).predictions() for t in found.unbind(1)])

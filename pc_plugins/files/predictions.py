@@ -19,7 +19,7 @@ def predict(correction: Correction, scores: Scores, out: PathLike, *, top: int =
 
     Args:
         correction: A correction that was fitted on the same classes.
-        scores: The scores to correct. They need no labels.
+        scores: The scores to correct. They need no labels, but do need features if the correction reads them.
         out: An .npz file for the corrected logits, or a .csv file for the top classes and their probabilities.
         top: How many classes the .csv file lists for each sample.
         overwrite: Whether to replace a file that exists.
@@ -33,9 +33,9 @@ def predict(correction: Correction, scores: Scores, out: PathLike, *, top: int =
     """
     correction.check_classes(scores.classes, scores.seen, scores.class_names)
     class_names = scores.class_names or correction.class_names
-    blocks = map(correction, scores.blocks(keep_masks=True))
     if Path(out).suffix == ".npz":
-        corrected = Scores(torch.cat(list(blocks)), scores.labels, scores.seen, class_names=class_names)
+        logits = torch.cat([correction.on(block, features) for _, block, features in scores.batches()])
+        corrected = Scores(logits, scores.labels, scores.seen, class_names=class_names)
         save_scores(corrected, out, overwrite=overwrite)
         return
     if Path(out).suffix != ".csv":
@@ -43,6 +43,7 @@ def predict(correction: Correction, scores: Scores, out: PathLike, *, top: int =
     if not 1 <= top <= scores.classes:
         raise InputError(f"top must lie between 1 and the number of classes, {scores.classes}")
     names = [as_text(name) for name in class_names or scores.names]
+    blocks = (correction.probabilities(block, features) for _, block, features in scores.batches())
     with writing(out, overwrite) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
         table = csv.writer(file)
         table.writerow(_header(top))
@@ -59,8 +60,8 @@ def _header(top: int) -> list[str]:
 
 def _top_classes(blocks: Iterable[torch.Tensor], names: Sequence[str], top: int) -> Iterator[list[str]]:
     """For each sample, the name and the probability of each of its `top` classes."""
-    for logits in blocks:
-        best = logits.softmax(1).topk(top)
+    for block in blocks:
+        best = block.topk(top)
         for columns, probabilities in zip(best.indices.tolist(), best.values.tolist(), strict=True):
             cells = []
             for column, probability in zip(columns, probabilities, strict=True):

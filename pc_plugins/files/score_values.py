@@ -1,6 +1,7 @@
 """The matrix of a score file, checked and turned into logits."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -66,6 +67,26 @@ def read_logits(matrix: Array, stated_kind: str | None) -> tuple[Tensor | Stored
     if isinstance(matrix, Lazy):
         return Stored((samples, classes), read), kind
     return read(0, samples), kind
+
+
+def read_vectors(arrays: Mapping[str, Array], name: str, count: int, notes: list[str]) -> Tensor | Stored | None:
+    """Optional vectors, one per sample or class, stored either way round. What else has that name is noted and left."""
+    if name not in arrays:
+        return None
+    matrix = arrays[name]
+    if len(matrix.shape) != 2 or count not in matrix.shape or matrix[:1].dtype.kind not in "fiub":
+        notes.append(f"without its {name}, which are not {count} vectors of numbers")
+        return None
+    if matrix.shape[0] != count:
+        matrix = matrix.T
+
+    def read(start: int, stop: int) -> Tensor:
+        return torch.from_numpy(np.array(matrix[start:stop], np.float32))
+
+    if not all(read(span.start, span.stop).isfinite().all() for span in spans(*matrix.shape)):
+        notes.append(f"without its {name}, which hold NaN or infinite values")
+        return None
+    return Stored((count, matrix.shape[1]), read) if isinstance(matrix, Lazy) else read(0, count)
 
 
 def _survey(matrix: Array) -> _Survey:

@@ -11,7 +11,7 @@ from pc_plugins.files.arrays import Array, read_arrays, whole
 from pc_plugins.files.disk import PathLike, check_version, reading, sha256, writing
 from pc_plugins.files.score_classes import class_mask, columns_by_name, label_base
 from pc_plugins.files.score_csv import read_score_csv
-from pc_plugins.files.score_values import read_logits
+from pc_plugins.files.score_values import read_logits, read_vectors
 from pc_plugins.files.tables import read_class_list
 from pc_plugins.methods.correction import Correction
 from pc_plugins.scores.classes import seen_mask
@@ -58,8 +58,13 @@ def save_scores(scores: Scores, path: PathLike, *, overwrite: bool = False) -> N
         fields["train_counts"] = scores.train_counts.cpu().numpy()
     if scores.class_names:
         fields["class_names"] = np.array(scores.class_names)
+    if scores.model:
+        fields["model"] = np.array(scores.model)
+    for name, vectors in ("features", scores.features), ("attributes", scores.attributes):
+        if vectors is not None:
+            fields[name] = vectors[:].cpu().numpy()
     with writing(path, overwrite) as temporary:
-        logits = torch.cat(list(scores.blocks(keep_masks=True))).cpu().numpy()
+        logits = scores.logits[:].cpu().numpy()
         np.savez(temporary, scores=logits, kind="logits", format=FORMAT, **fields)
 
 
@@ -76,7 +81,7 @@ def load_scores(
 
     Args:
         path: An .npz, .npy, .mat, .pt, .pth, .safetensors, .csv, .tsv or .txt file. Besides `scores`, it may hold
-            `labels`, `seen` or `unseen`, `class_names` and `train_counts`.
+            `labels`, `seen` or `unseen`, `class_names`, `train_counts`, `features`, `attributes` and `model`.
         kind: `logits`, `log-probabilities` or `probabilities`. The default is what the file says, or else what its
             values look like.
         base: The number of the first class, 0 or 1. By default it is worked out from the labels.
@@ -137,6 +142,8 @@ def load_scores(
 
         seen = _seen_classes(fields, classes, names, base, unseen, like)
         counts = fields["train_counts"].astype(np.int64) if "train_counts" in fields else None
+        features = read_vectors(arrays, "features", samples, notes)
+        attributes = read_vectors(arrays, "attributes", classes, notes)
         note = ", ".join([f"{path.name} was read as {kind}", *notes])
         return Scores(
             logits,
@@ -144,6 +151,9 @@ def load_scores(
             seen,
             class_names=names,
             train_counts=counts,
+            features=features,
+            attributes=None if attributes is None else attributes[:],
+            model=_recorded_model(arrays),
             name=path.stem,
             notes=[f"{note}."],
             sha256=sha256(path),
@@ -162,6 +172,12 @@ def _matrix_and_fields(arrays: dict[str, Array]) -> tuple[Array, _Fields]:
     matrix = found.pop("scores")
     fields = {field: _as_vector(field, whole(array)) for field, array in found.items()}
     return matrix, fields
+
+
+def _recorded_model(arrays: dict[str, Array]) -> str | None:
+    recorded = arrays.get("model")
+    is_text = isinstance(recorded, np.ndarray) and recorded.size == 1 and recorded.dtype.kind == "U"
+    return str(whole(arrays["model"]).item()) if is_text else None
 
 
 def _as_vector(field: str, array: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from torch import Tensor
 from pc_plugins.errors import Error
 from pc_plugins.files.disk import writing
 from pc_plugins.files.scores import save_scores
-from pc_plugins.files.tensors import write_tensors
+from pc_plugins.files.tensors import fingerprint, write_tensors
 from pc_plugins.scores.scores import Scores
 
 LEAST_PAUSE = 2.0
@@ -79,6 +79,8 @@ class SnapshotWriter:
 
     def _write(self, snapshot: Snapshot) -> None:
         record = {"evaluation": snapshot.number, "class_names": snapshot.scores.class_names}
+        weights = {key: _joined(value) for key, value in snapshot.tensors.get("weights", {}).items()}
+        snapshot.scores.model = fingerprint(weights) if weights else None
         with ExitStack() as renames:  # all files are complete before the first takes its place
             for what, tensors in snapshot.tensors.items():
                 temporary = renames.enter_context(writing(self.out / f"{what}.safetensors", overwrite=True))

@@ -1,12 +1,14 @@
 """Corrections and weights on disk: safetensors, with one versioned JSON record in the metadata."""
 
 import json
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from pc_plugins.errors import InputError
@@ -15,13 +17,14 @@ from pc_plugins.files.disk import PathLike, check_version, reading, writing
 from pc_plugins.files.plain import plain
 from pc_plugins.methods.correction import Correction
 
-FORMAT = 1
+FORMATS = {"correction": 2}
+"""Every other kind of file has format 1. A correction of format 1 only lacks fields that have defaults."""
 
 
 def write_tensors(path: Path, what: str, tensors: Mapping[str, Tensor], record: Mapping[str, object]) -> None:
     """Write tensors and a record. `what` is the kind of file, so that one kind is never taken for another."""
     on_cpu = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    metadata = {"pc_plugins": json.dumps({"format": FORMAT, "what": what, **record})}
+    metadata = {"pc_plugins": json.dumps({"format": FORMATS.get(what, 1), "what": what, **record})}
     path.write_bytes(safetensors.torch.save(on_cpu, metadata))
 
 
@@ -31,8 +34,20 @@ def read_tensors(path: Path, what: str) -> tuple[dict[str, Tensor], dict[str, An
     record = json.loads(metadata.get("pc_plugins", "{}"))
     if record.pop("what", None) != what:
         raise InputError(f"this is not a {what} file written by pc-plugins")
-    check_version(record.pop("format"), FORMAT, what)
+    version = record.pop("format")
+    if version != 1:
+        check_version(version, FORMATS.get(what, 1), what)
     return safetensors.torch.load_file(path), record
+
+
+def fingerprint(tensors: Mapping[str, Tensor]) -> str:
+    """A few characters that tell one model's weights from another's."""
+    checksum = 0
+    for name in sorted(tensors):
+        checksum = zlib.crc32(
+            tensors[name].detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data, checksum
+        )
+    return f"{checksum:08x}"
 
 
 def save_correction(correction: Correction, path: PathLike, *, overwrite: bool = False) -> None:
@@ -54,6 +69,8 @@ def save_correction(correction: Correction, path: PathLike, *, overwrite: bool =
     record = {
         "method": correction.method,
         "scale": float(correction.scale),
+        "reads_features": correction.reads_features,
+        "temperature": correction.temperature,
         "class_names": correction.class_names,
         "settings": plain(correction.settings),
         "fitted_on": plain(correction.fitted_on),

@@ -32,6 +32,8 @@ class Correction:
         method: The method's name. `fit` fills in this and the following.
         seen: The mask of seen classes.
         class_names: One name per class.
+        reads_features: The third term takes a sample's features, scaled to length 1, in place of `z - mean(z)`.
+        temperature: What `probabilities` divides the corrected logits by.
         fitted_on: A description of the scores that it was fitted on.
 
     Example:
@@ -48,6 +50,8 @@ class Correction:
     seen: Tensor | None = None
     class_names: tuple[str, ...] | None = None
     fitted_on: Mapping[str, Any] = field(default_factory=dict)
+    reads_features: bool = False
+    temperature: float = 1.0
 
     def __post_init__(self) -> None:
         for name in _MAPPINGS:
@@ -63,11 +67,12 @@ class Correction:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.method or 'by hand'}: {len(self.bias):,} classes>"
 
-    def __call__(self, logits: Array) -> Tensor:
+    def __call__(self, logits: Array, features: Array | None = None) -> Tensor:
         """Correct logits.
 
         Args:
             logits: Any leading dimensions x classes.
+            features: The vectors that they were made from. Only a correction that `reads_features` needs them.
 
         Returns:
             Logits of the same shape, dtype and device. A class that was masked stays masked.
@@ -77,35 +82,61 @@ class Correction:
         wide = widen(given)
         unmasked = without_masks(wide)
         corrected = self.apply(unmasked)
+        if self.reads_features:
+            corrected = corrected + self._third_term(self._unit_features(features, wide))
         if unmasked is not wide:
             corrected = corrected + (wide - unmasked)
         return from_logits(corrected, "logits", given.dtype if given.is_floating_point() else wide.dtype)
 
     def apply(self, logits: Tensor) -> Tensor:
-        """Return the map itself, of unmasked logits in at least single precision."""
+        """Return the map of unmasked logits in at least single precision, without any term for features."""
         if isinstance(self.scale, Tensor):
             corrected = torch.addcmul(self.bias.to(logits), logits, self.scale.to(logits))
         else:
             corrected = torch.add(self.bias.to(logits), logits, alpha=self.scale)
-        if self.project is None or self.expand is None:
+        if self.project is None or self.reads_features:
             return corrected
-        device = logits.device.type
+        return corrected + self._third_term(logits - logits.mean(-1, keepdim=True))
+
+    def _unit_features(self, features: Array | None, logits: Tensor) -> Tensor:
+        assert self.project is not None
+        if features is None:
+            raise InputError(
+                "this correction was fitted on features, and needs them: give correction(logits, features=...), a "
+                "score file with features, or an adapter with `embedding`. Or fit it with the setting features=False"
+            )
+        vectors = torch.as_tensor(features).to(logits)
+        expected = (*logits.shape[:-1], len(self.project))
+        if vectors.shape != expected:
+            raise InputError(f"the correction needs features of shape {expected}, not {tuple(vectors.shape)}")
+        return nn.functional.normalize(vectors, dim=-1)
+
+    def _third_term(self, vectors: Tensor) -> Tensor:
+        assert self.project is not None and self.expand is not None
+        device = vectors.device.type
         autocasting = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
         with torch.autocast(device, enabled=False) if autocasting else nullcontext():
-            centred = logits - logits.mean(-1, keepdim=True)
-            return corrected + centred @ self.project.to(logits) @ self.expand.to(logits)
+            return vectors @ self.project.to(vectors) @ self.expand.to(vectors)
+
+    def probabilities(self, logits: Array, features: Array | None = None) -> Tensor:
+        """Return the calibrated probabilities for `logits`, with their `features` if it reads those."""
+        return (self.on(widen(torch.as_tensor(logits)), features) / self.temperature).softmax(-1)
 
     def to_module(self) -> nn.Module:
         """Turn the correction into a last layer, which `torch.export` and ONNX export with the model.
 
         Returns:
-            A module from logits to corrected logits, with a copy of the tensors as buffers.
+            A module that takes the logits, and the features if it reads them. Its buffers are copies.
 
         Example:
             >>> program = torch.export.export(nn.Sequential(model, correction.to_module()), (images,))
         """
         self.check_affine("turned into a module")
         return CorrectionModule(self)
+
+    def on(self, logits: Tensor, features: Array | None) -> Tensor:
+        """Return the corrected `logits`, passing on `features` only if it reads them, as a subclass may expect."""
+        return self(logits, features) if self.reads_features else self(logits)
 
     def to(self, device: torch.device | str, dtype: torch.dtype | None = None) -> "Correction":
         """Return the correction with its tensors on `device`, and its numbers in `dtype` if that is given."""
@@ -166,11 +197,13 @@ class CorrectionModule(nn.Module):
         for name in "bias", "project", "expand":
             value = getattr(correction, name)
             self.register_buffer(name, None if value is None else value.detach().clone())
+        self.reads_features = correction.reads_features
         self.eval()
 
-    def forward(self, logits: Tensor) -> Tensor:
+    def forward(self, logits: Tensor, features: Tensor | None = None) -> Tensor:
         """Correct a batch of logits."""
-        return Correction(self.bias, self.scale, self.project, self.expand)(logits)
+        correction = Correction(self.bias, self.scale, self.project, self.expand, reads_features=self.reads_features)
+        return correction(logits, features)
 
     def extra_repr(self) -> str:
         """What `print(model)` shows."""

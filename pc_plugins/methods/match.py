@@ -5,10 +5,11 @@ from typing import NamedTuple
 from torch import Tensor
 
 from pc_plugins.errors import InputError
+from pc_plugins.methods.confidence import calibrated
 from pc_plugins.methods.correction import Correction
 from pc_plugins.methods.offsets import OffsetTuner
 from pc_plugins.methods.sinkhorn import scaling
-from pc_plugins.methods.targets import Target, class_mix, default_target, target_name
+from pc_plugins.methods.targets import Target, class_mix, known_target, target_name
 from pc_plugins.scores.scores import Scores
 from pc_plugins.scores.shortlist import Shortlist
 
@@ -33,8 +34,7 @@ class Matcher:
     """Scales scores to one class mix, and tunes the offset that follows."""
 
     def __init__(self, scores: Scores, target: Target | None, damping: float | None, gamma: float | None) -> None:
-        if target is None:
-            target = default_target(scores)
+        target = known_target(scores, target, "match")
         if damping is None:
             damping = DAMPING if target_name(target) == "halves" else 1.0
         if not 0 < damping <= 1:
@@ -69,6 +69,7 @@ def match(
     gamma: float | None = None,
     target: Target | None = None,
     damping: float | None = None,
+    temperature: float | None = None,
 ) -> Correction:
     """Prior correction repeated until the mean softmax is the class mix."""
     matcher = Matcher(scores, target, damping, gamma)
@@ -78,7 +79,8 @@ def match(
     logits = unit.having(sharpness * unit.values)
     matched = matcher.finish(logits, matcher.scale(logits, tolerance=1e-3))
     settings = {"sharpness": sharpness, "gamma": matched.gamma, **matcher.settings}
-    return Correction(matched.bias, sharpness / scores.shortlist.scale, settings=settings)
+    correction = Correction(matched.bias, sharpness / scores.shortlist.scale, settings=settings)
+    return calibrated(correction, logits.plus(matched.bias), scores, temperature)
 
 
 def _best_sharpness(matcher: Matcher, unit: Shortlist) -> float:

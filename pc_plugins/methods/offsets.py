@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pc_plugins.methods.correction import Correction
-from pc_plugins.methods.targets import Target, class_mix, default_target, target_name
+from pc_plugins.methods.targets import Target, class_mix, known_target, target_name
 from pc_plugins.scores.accuracy import Accuracy, GroupWinners
 from pc_plugins.scores.scores import Scores
 
@@ -40,9 +40,11 @@ def none(scores: Scores) -> Correction:
     return Correction(torch.zeros_like(scores.seen, dtype=torch.float))
 
 
-def cs(scores: Scores, *, gamma: float | None = None, target: Target = "halves") -> Correction:
+def cs(scores: Scores, *, gamma: float | None = None, target: Target | None = None) -> Correction:
     """Calibrated stacking: one offset on the seen classes."""
-    seen_share = _seen_share(target, scores) if scores.labels is None else None
+    seen_share = None
+    if scores.labels is None and gamma is None:
+        seen_share = _seen_share(known_target(scores, target, "cs"), scores)
     _, gamma = OffsetTuner(scores, gamma)(scores.shortlist.winners(), seen_share)
     return Correction(-gamma * scores.seen, settings={"gamma": gamma})
 
@@ -84,7 +86,7 @@ def pc(
     elif beta is not None:
         gamma = beta * per_beta
 
-    targets = [default_target(scores) if target is None else target]
+    targets = [known_target(scores, target, "pc")]
     is_the_papers_formula = alpha is not None and beta is not None
     if target is None and scores.labels is not None and not is_the_papers_formula:
         targets.append("uniform")

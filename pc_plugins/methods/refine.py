@@ -2,22 +2,23 @@
 
 from dataclasses import replace
 
-from pc_plugins.errors import InputError
+from pc_plugins.methods.blend import Blender, Constants, as_affine, check_strength, plenty
+from pc_plugins.methods.confidence import calibrated
 from pc_plugins.methods.correction import Correction
-from pc_plugins.methods.discriminant import Discriminant, Linear
-from pc_plugins.methods.match import UNTUNED, Matcher, match, standardised
-from pc_plugins.methods.targets import Target
+from pc_plugins.methods.embedding import Embedding
+from pc_plugins.methods.match import UNTUNED, Matcher, match
+from pc_plugins.methods.targets import Target, mix_is_known
 from pc_plugins.scores.scores import Scores
-from pc_plugins.scores.shortlist import Shortlist
 
-ROUNDS = 4
-SHARPNESS = 12.0
-BLEND = 0.8
-"""The discriminant's share with plenty of samples."""
-SCARCE = 4.0
-"""Samples per class at which that share, and the sharpness beyond `match`'s, are halved."""
-STRENGTHS = (0.5, 1.0, 1.2)
-"""Candidate multiples of that share for the last round. Strength 0 is `match`."""
+KNOWN_MIX = Constants(rank=128, whitening=0.25, rounds=4, sharpness=12, share=0.8, scarce=4, prior_samples=2)
+UNKNOWN_MIX = replace(
+    KNOWN_MIX, whitening=0.35, sharpness=14, share=0.7, scarce=6, prior_samples=6, damping=0.3, kept=0
+)
+SAMPLES_PER_COMPONENT = 8
+MEDIAN_SHARE = 0.4
+"""Where the class mix is unknown, this share of the seen classes' median lead is taken for the model's bias."""
+FEW = 2.0
+"""Samples per class at which that share is halved."""
 
 
 def refine(
@@ -28,52 +29,47 @@ def refine(
     gamma: float | None = None,
     target: Target | None = None,
     damping: float | None = None,
+    temperature: float | None = None,
 ) -> Correction:
-    """`match`, blended with a linear discriminant that is fitted to its own soft assignments."""
-    if strength is not None and not 0 <= strength <= 1 / BLEND:
-        raise InputError(f"strength must lie between 0 and {1 / BLEND}, not {strength}")
-    if strength == 0:
-        plain = match(scores, sharpness=sharpness, gamma=gamma, target=target, damping=damping)
+    """`match`, blended with Gaussian classes that are fitted to its own soft assignments."""
+    check_strength(strength)
+    scores = scores.without_features()
+    if not mix_is_known(scores, target):
+        return _for_any_mix(scores, strength, sharpness, gamma, damping, temperature)
+
+    def unrefined() -> Correction:
+        plain = match(scores, sharpness=sharpness, gamma=gamma, target=target, damping=damping, temperature=temperature)
         return replace(plain, settings={"strength": 0.0, **plain.settings})
+
+    if strength == 0:
+        return unrefined()
     matcher = Matcher(scores, target, damping, gamma)
-    unit = standardised(scores)
-    plenty = scores.rows / (scores.rows + SCARCE * scores.classes)
-    t = UNTUNED + (SHARPNESS - UNTUNED) * plenty if sharpness is None else sharpness
+    embedding = Embedding.of([scores], KNOWN_MIX.rank, KNOWN_MIX.whitening)
+    places = embedding(scores)
+    blender = Blender(scores, places, as_affine(scores, places), None, KNOWN_MIX, sharpness)
+    result, chosen, matched = blender.tuned(matcher, strength)
 
-    def blended(linear: Linear, share: float) -> Shortlist:
-        return unit.having(t * (1 - share) * unit.values + t * share / linear.logits.scale * linear.logits.values)
-
-    discriminant = Discriminant(scores)
-    logits = unit.having(UNTUNED * unit.values)
-    scaled = matcher.scale(logits)
-    unrefined = matcher.finish(logits, scaled)
-    for _ in range(ROUNDS):
-        linear = discriminant.fit(logits.plus(scaled).softmax())
-        logits = blended(linear, BLEND * plenty)
-        scaled = matcher.scale(logits, scaled)
-
-    # Every sample's discriminant scores come from the other folds, so this H is free of the fit's optimism.
-    tried = {}
-    for candidate in _strengths(strength, scores):
-        logits = blended(linear, candidate * BLEND * plenty)
-        tried[candidate] = matcher.finish(logits, matcher.scale(logits, scaled))
-    chosen = max(tried, key=lambda candidate: tried[candidate].h)
-    best = tried[chosen]
-    if strength is None and best.h < unrefined.h:
-        return refine(scores, strength=0, sharpness=sharpness, gamma=gamma, target=target, damping=damping)
-
-    share = chosen * BLEND * plenty
-    weight = t * share / linear.logits.scale
-    return Correction(
-        bias=best.bias + weight * linear.bias,
-        scale=t * (1 - share) / scores.shortlist.scale,
-        project=discriminant.project,
-        expand=weight * linear.expand,
-        settings={"strength": chosen, "sharpness": t, "gamma": best.gamma, **matcher.settings},
-    )
+    start = blender.base.logits.having(UNTUNED * blender.base.logits.values)
+    if strength is None and scores.labels is not None and matched.h < matcher.finish(start, matcher.scale(start)).h:
+        return unrefined()
+    settings = {"strength": chosen, "sharpness": blender.sharpness, "gamma": matched.gamma, **matcher.settings}
+    return calibrated(result.correction(embedding, settings), result.logits, scores, temperature)
 
 
-def _strengths(given: float | None, scores: Scores) -> tuple[float, ...]:
-    if given is not None:
-        return (given,)
-    return (1.0,) if scores.labels is None else STRENGTHS
+def _for_any_mix(
+    scores: Scores,
+    strength: float | None,
+    sharpness: float | None,
+    gamma: float | None,
+    damping: float | None,
+    temperature: float | None,
+) -> Correction:
+    """Every change shrinks with the number of samples, so that with too few nothing changes."""
+    rank = min(UNKNOWN_MIX.rank, scores.rows // SAMPLES_PER_COMPONENT)
+    embedding = Embedding.of([scores], max(rank, 1), UNKNOWN_MIX.whitening)
+    places = embedding(scores)
+    base = as_affine(scores, places)
+    lead = max(0.0, float(base.logits.winners().margin.median()))
+    base = base.plus(-MEDIAN_SHARE * plenty(scores, FEW) * lead * scores.seen)
+    result, settings = Blender(scores, places, base, None, UNKNOWN_MIX, sharpness).untuned(strength, gamma, damping)
+    return calibrated(result.correction(embedding, settings), result.logits, scores, temperature)

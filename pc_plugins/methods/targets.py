@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pc_plugins.errors import InputError
+from pc_plugins.errors import InputError, NotApplicable
 from pc_plugins.scores.classes import Array
 from pc_plugins.scores.scores import Scores
 
@@ -38,9 +38,20 @@ def _weights(target: Target, scores: Scores) -> Tensor:
     raise InputError(f"the target must be frequency, uniform, halves or one weight per class, not {target!r}")
 
 
-def default_target(scores: Scores) -> str:
-    """The labels' class mix, or a guess where there are none."""
-    return "halves" if scores.labels is None else "frequency"
+def mix_is_known(scores: Scores, target: Target | None) -> bool:
+    """From the labels, or because the user has said."""
+    return scores.labels is not None or target is not None
+
+
+def known_target(scores: Scores, target: Target | None, method: str) -> Target:
+    """For a method that does harm under a wrong guess of the class mix."""
+    if not mix_is_known(scores, target):
+        train = "" if method == "match" else "the model's scores on its training samples (--train), "
+        raise NotApplicable(
+            f"without labels, {method} can do worse than no correction. Give it {train}labelled validation scores "
+            "(--val) or the class mix (--target), or use refine, which needs none of these"
+        )
+    return "frequency" if target is None else target
 
 
 def target_name(target: Target) -> str:

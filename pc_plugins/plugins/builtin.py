@@ -3,6 +3,8 @@
 from collections.abc import Callable
 
 from pc_plugins.hooks.specs import hookimpl
+from pc_plugins.methods import inductive
+from pc_plugins.methods.anchor import anchor, inductive_anchor
 from pc_plugins.methods.match import match
 from pc_plugins.methods.method import Method
 from pc_plugins.methods.offsets import cs, none, pc
@@ -16,11 +18,12 @@ from pc_plugins.reports.text import as_junit, as_latex, as_markdown, as_text
 def pc_methods() -> dict[str, Method]:
     """No correction, calibrated stacking, prior correction, and ours."""
     return {
-        "none": Method(none, transductive=False),
-        "cs": Method(cs, transductive=False),
-        "pc": Method(pc),
+        "none": Method(none, transductive=False, inductive=none),
+        "cs": Method(cs, transductive=False, inductive=inductive.cs),
+        "pc": Method(pc, inductive=inductive.pc),
         "match": Method(match),
         "refine": Method(refine),
+        "anchor": Method(anchor, inductive=inductive_anchor),
     }
 
 

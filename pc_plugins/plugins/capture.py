@@ -34,7 +34,8 @@ class _Waiting:
 class Capture:
     """Each thread labels its own batches. Once the model has changed, a new epoch takes the last one's place."""
 
-    def __init__(self, keeps_unlabelled: bool) -> None:
+    def __init__(self, keeps_unlabelled: bool, keeps_features: bool) -> None:
+        self.keeps_features = keeps_features
         self.keeps_unlabelled = keeps_unlabelled
         self._lock = threading.Lock()
         self.clear()
@@ -50,7 +51,7 @@ class Capture:
         """Keep the batch until its labels come."""
         if context.in_evaluator:
             return
-        batch = Batch(Samples(logits.detach().reshape(-1, logits.shape[-1]), None), context.input_sketch)
+        batch = Batch(Samples.of(logits, context, self.keeps_features), context.input_sketch)
         with self._lock:
             waiting = self._waiting.get(context.thread)
             # Only where unlabelled batches are a result can they belong to an earlier epoch.

@@ -23,4 +23,4 @@ class CorrectionPlugin:
             self.correction.check_classes(logits.shape[-1], context.seen, context.class_names)
             with torch.inference_mode(False):  # a later batch may need gradients
                 self._copies[key] = self.correction.to(*key)
-        return self._copies[key](logits)
+        return self._copies[key].on(logits, context.features if self.correction.reads_features else None)

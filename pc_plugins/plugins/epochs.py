@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -30,8 +30,9 @@ class Batch:
     @classmethod
     def labelled(cls, parts: Sequence["Batch"], labels: Array, ids: Array | None) -> "Batch":
         """The forward passes that one call of `label()` covers."""
-        logits = Samples.join([part.samples for part in parts]).logits
-        samples = Samples(logits, labels_for(logits, [labels]))
+        joined = Samples.join([part.samples for part in parts])
+        logits = joined.logits
+        samples = replace(joined, labels=labels_for(logits, [labels]))
         sketches = [part.sketch.to(logits.device) for part in parts if part.sketch is not None]
         can_join = len(sketches) == len(parts) and len({sketch.shape[1] for sketch in sketches}) == 1
         id_list = None if ids is None else torch.as_tensor(ids).flatten().clone()

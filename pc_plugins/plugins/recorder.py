@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from pc_plugins.errors import PatchError
 from pc_plugins.files.snapshots import Snapshot
 from pc_plugins.hooks.context import EvaluationContext
 from pc_plugins.hooks.specs import hookimpl
@@ -27,6 +28,7 @@ class Recorder:
         self.asides: dict[str, Aside] = {}
         self._best = (0.0, 0.0, -1.0)
         self._best_number = 0
+        self._latest: tuple[Scores, EvaluationContext, dict[str, Tensor]] | None = None
 
     @hookimpl
     def pc_evaluation(self, scores: Scores, context: EvaluationContext) -> None:
@@ -36,12 +38,37 @@ class Recorder:
             if scores.shard.held is not None:
                 self.keep(Snapshot(context.number, scores, {}))
             return
-        tensors: dict[str, dict] = {"weights": _weights(context)}
+        weights = _weights(context)
+        self._latest = scores, context, weights
+        tensors: dict[str, dict] = {"weights": weights}
         features = context.training_data()
         if features:
             tensors["features"] = features | {"seen": scores.seen}
+            scores.attributes = features["attributes"].detach().float()
             scores.train_counts = features["labels"].bincount(minlength=scores.classes).cpu() * scores.seen.cpu()
         self.keep(Snapshot(context.number, scores, {what: named for what, named in tensors.items() if named}))
+
+    def train_scores(self) -> Scores | None:
+        """With the weights of the latest evaluation, which the script may have trained further or replaced since.
+
+        It scores no more samples than that evaluation did, and leaves the weights as it found them.
+        """
+        if self._latest is None:
+            return None
+        scores, context, weights = self._latest
+        if not weights and context.trained and context.adapter.score_train:
+            raise PatchError("the adapter's `weights` name no module, so the evaluated model cannot be brought back")
+        current = _weights(context)
+        _load(context, weights)
+        try:
+            train = context.train_scores(scores.rows)
+        finally:
+            _load(context, current)
+        if train:
+            train.model = scores.model
+            train.attributes = scores.attributes
+            train.name = "train_scores"
+        return train
 
     def _note_asides(self, scores: Scores, context: EvaluationContext) -> None:
         assert scores.labels is not None and context.predictions is not None and context.shipped is not None
@@ -73,6 +100,12 @@ class Recorder:
                 sentences.append("The script trained anew, so it fits only if that gave the same model.")
         sentences.append("The methods use the model's own scores.")
         return " ".join(sentences)
+
+
+def _load(context: EvaluationContext, weights: dict[str, Tensor]) -> None:
+    for name, module in context.modules().items():
+        own = {key.removeprefix(f"{name}."): value for key, value in weights.items() if key.startswith(f"{name}.")}
+        module.load_state_dict(own, strict=False)  # what is not a tensor was not kept
 
 
 def _weights(context: EvaluationContext) -> dict[str, Tensor]:

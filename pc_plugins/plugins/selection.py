@@ -10,7 +10,7 @@ from pc_plugins.plugins import registry
 
 ABLATIONS = {"pc-prior": {"beta": 0.0}, "pc-share": {"alpha": 0.0}}
 """Each of prior correction's two terms alone."""
-TAKEN = ("scores", "method", "methods", "val", "protocol", "seed", "require", "ablation", "figures")
+TAKEN = ("scores", "method", "methods", "val", "train", "protocol", "seed", "require", "ablation", "figures")
 """The arguments of `fit` and `compare` themselves."""
 
 

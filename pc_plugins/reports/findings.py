@@ -65,6 +65,7 @@ class Findings:
     versions: dict[str, str]
     settings: dict[str, Any]
     notes: list[str]
+    train_sha256: str | None = None
     asides: dict[str, Aside] = field(default_factory=dict)
     checks: list[Check] = field(default_factory=list)
     run: dict[str, Any] = field(default_factory=dict)

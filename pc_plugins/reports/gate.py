@@ -98,7 +98,7 @@ class Rule:
 
 def check_protocol(protocol: str | None) -> None:
     """Refuse a protocol whose figures are no evidence."""
-    if protocol == "oracle":
+    if protocol and protocol.lower() == "oracle":
         raise InputError(
             "a gate under oracle is refused: its corrections are fitted on the samples that they are evaluated on"
         )

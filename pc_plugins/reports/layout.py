@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from pc_plugins.evaluation.protocols import PROTOCOLS
+from pc_plugins.evaluation.inputs import PROTOCOLS
 from pc_plugins.reports.findings import Findings
 
 Table = list[list[str]]

@@ -30,6 +30,7 @@ class Report(Findings):
         versions: Of pc-plugins, torch and Python.
         settings: Those that the methods were given.
         notes: How the scores were read or made.
+        train_sha256: The hash of the training scores, if there were any.
         asides: Figures that stand outside the protocol, such as `applied`.
         checks: The verdict on each requirement. `passed` says whether all are met.
         run: How `run` or `train` made the scores.

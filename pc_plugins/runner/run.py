@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pc_plugins.comparison import compare
 from pc_plugins.errors import InputError
 from pc_plugins.files.disk import PathLike
 from pc_plugins.files.tensors import load_correction
@@ -15,10 +14,9 @@ from pc_plugins.methods.correction import Correction
 from pc_plugins.methods.zla import ZLA
 from pc_plugins.plugins import registry
 from pc_plugins.plugins.lineup import Lineup
-from pc_plugins.plugins.selection import choose_methods, method_names
 from pc_plugins.reports.findings import Aside
 from pc_plugins.reports.report import Report
-from pc_plugins.results import ResultsFolder
+from pc_plugins.results import Request, ResultsFolder
 from pc_plugins.runner.ending import process_group_kept
 from pc_plugins.runner.repos import recognise
 from pc_plugins.runner.watched import WatchedScript
@@ -51,6 +49,8 @@ def run(
     settings: Mapping[str, object] | None = None,
     methods: str | Sequence[str] | None = None,
     method_settings: Mapping[str, Any] | None = None,
+    protocol: str = "crossfit",
+    features: bool = False,
     seed: int = 0,
     overwrite: bool = False,
 ) -> Run:
@@ -68,6 +68,8 @@ def run(
         settings: What the repo hard-codes, such as `data` and `device`.
         methods: Those to compare, as a list or as `cs,pc`. By default all.
         method_settings: Their settings, as `compare` takes them.
+        protocol: `crossfit`, beside which the inductive figures are shown, `inductive`, `unlabelled` or `oracle`.
+        features: Keep the vectors that the scores were made from, which `anchor` then reads.
         seed: Of the comparison. The script keeps its own.
         overwrite: Replace the results of an earlier run in `out`.
 
@@ -88,35 +90,37 @@ def run(
     if correction is not None and not isinstance(correction, Correction):
         correction = load_correction(correction)
     changes = [change for change in (correction, None if zla is None else ZLA(sigma=zla)) if change is not None]
-    method_settings = method_settings or {}
 
     with process_group_kept(), ExitStack() as registered:
         for plugin in plugins:
             registered.callback(registry.unregister, registry.register(plugin))
         chosen, root = recognise([*script.resolve().parents[:2], Path.cwd()], adapter, script)
-        _check_request(chosen, correction, zlap)
-        compared = choose_methods(method_names(methods), method_settings)
+        request = Request(methods, method_settings or {}, protocol, seed)
+        _check_request(chosen, request, correction, zlap, features)
         lineup = Lineup(changes)
         seen = lineup.seen(chosen, None)
         folder = ResultsFolder(out, overwrite, chosen.outputs)
 
-        watched = WatchedScript(chosen, lineup, seen, folder)
+        watched = WatchedScript(chosen, lineup, seen, folder, features)
         status = watched.run(root, script, args, settings or {}, needs_training=zlap or zla is not None)
         scores = watched.scores()
         if scores is None:
             return Run(status, None, folder.path)
 
-        report = compare(scores, list(compared), seed=seed, **method_settings)
+        inputs = request.inputs(scores, None, watched.train_scores(scores, request.needs_train))
+        report = request.compare(inputs)
         watched.describe(report)
-        folder.finish(scores, report, compared)
+        folder.finish(report, request, inputs)
         if not is_first_rank():
             return Run(status, None, folder.path)
         if zlap and not status:
-            _add_zlap(report, folder, Recipe(sigma=zla, seed=seed), method_settings)
+            _add_zlap(report, folder, Recipe(sigma=zla, seed=seed), request)
         return Run(status, report, folder.path)
 
 
-def _check_request(adapter: Adapter, correction: Correction | None, zlap: bool) -> None:
+def _check_request(
+    adapter: Adapter, request: Request, correction: Correction | None, zlap: bool, features: bool
+) -> None:
     if not adapter.evaluator:
         raise InputError(f"the {adapter.name} adapter declares no evaluator and labels, which run needs")
     if correction and adapter.retrains:
@@ -126,16 +130,23 @@ def _check_request(adapter: Adapter, correction: Correction | None, zlap: bool) 
         )
     if zlap and adapter.features is None:
         raise InputError(f"--zlap needs generated features, and {adapter.name} makes none")
+    if features and adapter.embedding is None:
+        raise InputError(f"--features needs `embedding` in the {adapter.name} adapter")
+    if request.needs_train and adapter.score_train is None:
+        raise InputError(f"training scores need `train_labels` and `score_train` in the {adapter.name} adapter")
+    if request.protocol == "transfer":
+        raise InputError("transfer needs a second model's validation scores: give them to compare with --val")
 
 
-def _add_zlap(report: Report, folder: ResultsFolder, recipe: Recipe, method_settings: Mapping[str, Any]) -> None:
+def _add_zlap(report: Report, folder: ResultsFolder, recipe: Recipe, request: Request) -> None:
     print("pc-plugins: training ZLAP on the last real and generated features", file=sys.stderr)
     zlap = train(
         folder.path / "features.safetensors",
         folder.path / "zlap",
         recipe,
         methods=["none", *report.methods],
-        method_settings=method_settings,
+        method_settings=request.settings,
+        protocol=request.protocol,
         device=report.run["device"],
         overwrite=True,
     )

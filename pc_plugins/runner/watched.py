@@ -3,8 +3,11 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import torch.distributed as dist
+
 from pc_plugins.errors import InputError, PatchError, some
 from pc_plugins.files.disk import sha256
+from pc_plugins.files.scores import save_scores
 from pc_plugins.files.snapshots import Snapshot, SnapshotWriter
 from pc_plugins.hooks.adapter import Adapter
 from pc_plugins.hooks.attach import attach
@@ -28,13 +31,17 @@ class WatchedScript:
     launch: Launch
     status: int
 
-    def __init__(self, adapter: Adapter, lineup: Lineup, seen: Classes | None, folder: ResultsFolder) -> None:
+    def __init__(
+        self, adapter: Adapter, lineup: Lineup, seen: Classes | None, folder: ResultsFolder, keeps_features: bool
+    ) -> None:
         self.adapter = adapter
         self.lineup = lineup
         self.folder = folder
         self.recorder = Recorder(self._keep, next(iter(lineup.corrections), None))
         plugins = [Plugin(self.recorder, "recorder"), *lineup.plugins]  # a plugin that fails then loses no evaluation
-        self.path = ForwardPath(adapter, plugins, seen, lineup.class_names())
+        self.path = ForwardPath(adapter, plugins, seen, lineup.class_names(), keeps_features=keeps_features)
+        self.train: Scores | None = None
+        self._without_training = ""
         self.writer: SnapshotWriter | None = None
 
     def run(
@@ -66,6 +73,7 @@ class WatchedScript:
             finally:
                 if self.writer:
                     self.writer.save()
+            self._score_training_samples()
         return self.status
 
     def scores(self) -> Scores | None:
@@ -84,7 +92,7 @@ class WatchedScript:
     def describe(self, report: Report) -> None:
         """Add how the scores were made."""
         zla = self.lineup.zla
-        report.asides = self.recorder.asides
+        report.asides |= self.recorder.asides
         report.run = self.launch.record | {
             "status": self.status,
             "evaluations": self.path.evaluations.count,
@@ -98,9 +106,34 @@ class WatchedScript:
         in_training = [plugin.name for plugin in self.lineup.plugins if TRAIN in plugin.changed]
         if in_training:
             report.notes.append(f"Training logits were changed by {', then '.join(in_training)}.")
+        if self._without_training:
+            report.notes.append(self._without_training)
         report.notes += self.launch.notes
         if report.run["shims"]:
             report.notes.append(f"Shims: {', '.join(report.run['shims'])}.")
+
+    def _score_training_samples(self) -> None:
+        """After the script, so that nothing of its own changes. A failure here must not cost the run its report."""
+        try:
+            self.train = self.recorder.train_scores()
+        except Exception as error:  # the repo's own code runs here, and may raise anything
+            self._without_training = f"The training samples could not be scored: {type(error).__name__}: {error}."
+        if self.train:
+            save_scores(self.train, self.folder.path / "train_scores.npz", overwrite=True)
+
+    def train_scores(self, test: Scores, required: bool) -> Scores | None:
+        """Where the ranks share the test samples, each gets the first one's training scores."""
+        path = self.folder.path / "train_scores.npz"
+        if self.train:
+            self.train.sha256 = sha256(path)
+        train = self.train
+        if test.shard.held is not None:
+            shared = [train.to("cpu") if train else None]
+            dist.broadcast_object_list(shared)
+            train = shared[0].to(test.seen.device) if shared[0] else None
+        if required and not train:
+            raise PatchError(f"{self._without_training} The test scores are kept in {self.folder.path}")
+        return train
 
     def _describe_classes(self, seen: Classes | None = None, names: Sequence[str] | None = None) -> None:
         self.lineup.check_classes(seen, names)

@@ -14,7 +14,7 @@ BLOCK = 2**22
 
 @dataclass(frozen=True)
 class Stored:
-    """A matrix of logits that is too large to hold: `read(start, stop)` returns some of its rows."""
+    """A matrix that is too large to hold: `read(start, stop)` returns some of its rows."""
 
     shape: tuple[int, int]
     read: Callable[[int, int], Tensor]

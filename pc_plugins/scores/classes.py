@@ -48,3 +48,12 @@ def check_columns(ids: Tensor, classes: int, what: str) -> Tensor:
         first = ids[int(bad.nonzero()[0])].item()
         raise InputError(f"{what} {first:g} is out of range: expected whole numbers from 0 to {classes - 1}")
     return columns
+
+
+def evenly_by_class(labels: Tensor, seen: Tensor, at_most: int) -> Tensor:
+    """The positions of about `at_most` samples, spread evenly over and within the seen classes. It draws nothing."""
+    quota = max(2, at_most // int(seen.sum()))
+    counts = labels.bincount(minlength=len(seen))
+    rank = labels.argsort(stable=True).argsort() - (counts.cumsum(0) - counts)[labels]
+    is_chosen = rank * quota % counts[labels] < quota
+    return (is_chosen & seen[labels]).nonzero()[:, 0]

@@ -52,6 +52,9 @@ class Scores:
         kind: `logits`, `log-probabilities` or `probabilities`.
         class_names: One name per column.
         train_counts: How many training samples each class had.
+        features: N x D, the vectors that the scores were made from.
+        attributes: C x A, a description of each class.
+        model: Anything that tells the model from others, so that two models' scores are never fitted together.
         shard: Under `torch.distributed`, which of all samples `scores` holds. `labels` covers those of all ranks.
         name: What reports call these scores.
         notes: How they were read or made, for reports.
@@ -78,6 +81,9 @@ class Scores:
         kind: str = "logits",
         class_names: Sequence[str] | None = None,
         train_counts: Array | None = None,
+        features: Array | Stored | None = None,
+        attributes: Array | None = None,
+        model: str | None = None,
         shard: Shard | None = None,
         name: str = "scores",
         notes: Sequence[str] = (),
@@ -107,6 +113,20 @@ class Scores:
             if values is not None and len(values) != classes:
                 raise InputError(f"{field} has {len(values)} entries, but the scores have {classes} classes")
 
+        self.features: Tensor | Stored | None = None
+        if isinstance(features, Stored):
+            self.features = features
+        elif features is not None:
+            self.features = _checked_vectors(features, "features").to(matrix.device)
+        self.attributes = None if attributes is None else _checked_vectors(attributes, "attributes")
+        for field, vectors, count in (
+            ("features", self.features, matrix.shape[0]),
+            ("attributes", self.attributes, classes),
+        ):
+            if vectors is not None and vectors.shape[0] != count:
+                raise InputError(f"{field} has shape {tuple(vectors.shape)}, but the scores need {count} rows of them")
+
+        self.model = model
         self.name = name
         self.notes = tuple(notes)
         self.sha256 = sha256
@@ -127,18 +147,23 @@ class Scores:
         """The class names, or failing those the column numbers."""
         return self.class_names or tuple(map(str, range(self.classes)))
 
-    def blocks(self, *, keep_masks: bool = False) -> Iterator[Tensor]:
-        """Read the samples that this rank holds, in order.
-
-        Args:
-            keep_masks: Leave masks such as -1e9 as they are. By default each is its sample's mean score.
+    def blocks(self) -> Iterator[Tensor]:
+        """Read the samples that this rank holds, in order, to fit on them.
 
         Yields:
-            A few megabytes of logits at a time.
+            A few megabytes of logits at a time. A mask such as -1e9 is replaced by its sample's mean score.
         """
         for span in spans(self.logits.shape[0], self.classes):
-            block = self.logits[span]
-            yield block if keep_masks else without_masks(block)
+            yield without_masks(self.logits[span])
+
+    def batches(self) -> Iterator[tuple[slice, Tensor, Tensor | None]]:
+        """Read the samples that this rank holds, as a correction takes them.
+
+        Yields:
+            The positions of a few megabytes of samples, their logits with any masks, and their features or None.
+        """
+        for span in spans(self.logits.shape[0], self.classes):
+            yield span, self.logits[span], None if self.features is None else self.features[span]
 
     @property
     def shortlist(self) -> Shortlist:
@@ -159,7 +184,8 @@ class Scores:
         rows = rows.to(self.seen.device)
         mine = self.shard.mine(rows).nonzero()[:, 0]
         return self._with(
-            logits=self.logits.select(mine) if isinstance(self.logits, Stored) else self.logits.index_select(0, mine),
+            logits=_select(self.logits, mine),
+            features=None if self.features is None else _select(self.features, mine),
             labels=None if self.labels is None else self.labels[rows],
             rows=int(rows.sum()),
             shard=self.shard.select(rows),
@@ -170,6 +196,15 @@ class Scores:
     def unlabelled(self) -> "Scores":
         """Return the same scores without their labels."""
         return self._with(labels=None)
+
+    def without_features(self) -> "Scores":
+        """Return the same scores without their features."""
+        return self._with(features=None)
+
+    def to(self, device: torch.device | str) -> "Scores":
+        """Return the scores on `device`. They must be in memory, and on one rank."""
+        moved = {name: value.to(device) for name, value in vars(self).items() if isinstance(value, Tensor)}
+        return self._with(**moved, _shortlists=[])
 
     def clone(self) -> "Scores":
         """Return a copy that can be changed in place without changing these scores."""
@@ -189,6 +224,19 @@ class Scores:
         changed = copy.copy(self)
         vars(changed).update(changes)
         return changed
+
+
+def _select(matrix: Tensor | Stored, rows: Tensor) -> Tensor | Stored:
+    return matrix.select(rows) if isinstance(matrix, Stored) else matrix.index_select(0, rows)
+
+
+def _checked_vectors(given: Array, what: str) -> Tensor:
+    vectors = torch.as_tensor(given).detach().to(torch.float32, copy=True)
+    if vectors.ndim != 2 or not vectors.shape[1]:
+        raise InputError(f"{what} must be a matrix, not of shape {tuple(vectors.shape)}")
+    if not vectors.isfinite().all():
+        raise InputError(f"{what} hold NaN or infinite values")
+    return vectors
 
 
 def _checked_logits(values: Tensor, kind: str) -> Tensor:

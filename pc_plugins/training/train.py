@@ -7,17 +7,16 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from pc_plugins.comparison import compare
 from pc_plugins.errors import InputError
 from pc_plugins.files.disk import PathLike, reading, sha256, writing
 from pc_plugins.files.scores import save_scores
 from pc_plugins.files.task import Task
-from pc_plugins.files.tensors import read_tensors, write_tensors
+from pc_plugins.files.tensors import fingerprint, read_tensors, write_tensors
 from pc_plugins.files.xlsa import load_xlsa
 from pc_plugins.machine import pick_device
-from pc_plugins.plugins.selection import choose_methods, method_names
 from pc_plugins.reports.report import Report
-from pc_plugins.results import ResultsFolder
+from pc_plugins.results import Request, ResultsFolder
+from pc_plugins.scores.classes import evenly_by_class
 from pc_plugins.scores.scores import Scores
 from pc_plugins.training.classifiers import Classifier
 from pc_plugins.training.fitting import fit_classifiers
@@ -52,6 +51,8 @@ def train(
     save_val: bool = False,
     methods: str | Sequence[str] | None = None,
     method_settings: Mapping[str, Any] | None = None,
+    protocol: str = "crossfit",
+    features: bool = False,
     device: str | None = None,
     overwrite: bool = False,
 ) -> Report:
@@ -66,6 +67,8 @@ def train(
         save_val: Write `val_scores.npz` even if σ is not being chosen.
         methods: The methods to compare, as names or as one string with commas. None takes the default ones.
         method_settings: Their settings, as `compare` takes them.
+        protocol: Any but `holdout`. Beside `crossfit`, the inductive figures are shown.
+        features: Keep the features in the score files, so that `anchor` reads them.
         device: Where to train, such as `cpu` or `cuda:1`. By default a GPU if there is one.
         overwrite: Replace the results of an earlier run in `out`.
 
@@ -80,8 +83,8 @@ def train(
         >>> print(report.run["sigma"], report.methods["none"].H)
     """
     recipe = recipe or Recipe()
-    method_settings = method_settings or {}
-    chosen = choose_methods(method_names(methods), method_settings)
+    request = Request(methods, method_settings or {}, protocol, recipe.seed)
+    save_val = save_val or request.protocol == "transfer"
     device = pick_device(device)
     data = Path(data)
     folder = ResultsFolder(out, overwrite)
@@ -96,9 +99,13 @@ def train(
     task = prepared.task
     (classifier,) = fit_classifiers(task, prepared.seen, [prepared.sigma], prepared.recipe)
 
-    scores = _test_scores(classifier, prepared)
-    save_scores(scores, out / "scores.npz", overwrite=True)
-    scores.sha256 = sha256(out / "scores.npz")
+    scores = _scores(classifier, prepared, task.test_features, task.test_labels, features)
+    chosen = evenly_by_class(task.labels, prepared.seen, scores.rows)
+    train_scores = _scores(classifier, prepared, task.features[chosen], task.labels[chosen], features)
+    train_scores.name = "train_scores"
+    for kept, name in (scores, "scores.npz"), (train_scores, "train_scores.npz"):
+        save_scores(kept, out / name, overwrite=True)
+        kept.sha256 = sha256(out / name)
     folder.discard_earlier()
     if prepared.choice:
         save_scores(prepared.choice.scores, out / "val_scores.npz", overwrite=True)
@@ -106,9 +113,10 @@ def train(
     if not features_are_kept:
         _save_tensors(out, "features", vars(task) | {"seen": prepared.seen}, task.class_names)
 
-    report = compare(scores, list(chosen), seed=recipe.seed, **method_settings)
+    inputs = request.inputs(scores, prepared.choice.scores if prepared.choice else None, train_scores)
+    report = request.compare(inputs)
     _describe_training(report, prepared, data, device)
-    folder.finish(scores, report, chosen)
+    folder.finish(report, request, inputs)
     return report
 
 
@@ -157,14 +165,19 @@ def _validation(real: Task, out: Path, recipe: Recipe, save_val: bool, overwrite
     return validate(task, split.seen, recipe)
 
 
-def _test_scores(classifier: Classifier, prepared: _Prepared) -> Scores:
+def _scores(
+    classifier: Classifier, prepared: _Prepared, features: Tensor, labels: Tensor, keep_features: bool
+) -> Scores:
     task = prepared.task
     return Scores(
-        classifier(task.test_features),
-        task.test_labels,
+        classifier(features),
+        labels,
         prepared.seen,
         class_names=task.class_names,
         train_counts=prepared.real_counts,
+        features=features if keep_features else None,
+        attributes=task.attributes,
+        model=fingerprint({"weight": classifier.weight}),
         name=f"{prepared.source} + {prepared.recipe.classifier}",
     )
 

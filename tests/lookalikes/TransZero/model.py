@@ -20,8 +20,9 @@ class TransZero(nn.Module):
     def forward(self, input):
         pooled = input.flatten(2).mean(2)[None]
         self.vec_bias = torch.ones(1, len(self.att)).cuda().index_fill(1, self.seenclass.cuda(), -1)
-        scores = self.embed(self.decoder(pooled, pooled)[0]) @ self.att.T + self.vec_bias
-        return {"pred": scores, "S_pp": scores}
+        embed = self.embed(self.decoder(pooled, pooled)[0])
+        scores = embed @ self.att.T + self.vec_bias
+        return {"pred": scores, "S_pp": scores, "embed": embed}
 
     def compute_aug_cross_entropy(self, in_package):
         return nn.functional.cross_entropy(in_package["pred"] - self.vec_bias, in_package["batch_label"])

@@ -1,0 +1,120 @@
+"""`anchor`: the training samples fix the seen classes' Gaussians, and predict those of the unseen ones."""
+
+from dataclasses import replace
+
+from torch import Tensor
+
+from pc_plugins.methods.blend import Blender, Constants, as_affine, check_strength
+from pc_plugins.methods.confidence import Expectation, calibrated
+from pc_plugins.methods.correction import Correction
+from pc_plugins.methods.embedding import Embedding
+from pc_plugins.methods.gaussians import Affine, Gaussians, left_out
+from pc_plugins.methods.inductive import OffsetRule
+from pc_plugins.methods.match import Matcher
+from pc_plugins.methods.offsets import OffsetTuner
+from pc_plugins.methods.targets import Target, mix_is_known
+from pc_plugins.methods.training_set import TrainingSet
+from pc_plugins.scores.scores import Scores
+
+KNOWN_MIX = Constants(rank=256, whitening=0.35, rounds=8, sharpness=14, share=0.7, scarce=2, prior_samples=1)
+UNKNOWN_MIX = replace(
+    KNOWN_MIX, whitening=0.3, rounds=4, sharpness=10, scarce=6, prior_samples=12, damping=0.45, kept=0.5
+)
+EXPECTED = Expectation(gained=1.0, spread=3.4)
+OFFSET = OffsetRule(given_up=0.08, optimism=0.3)
+INDUCTIVE_SHARE = 0.5
+"""That of the Gaussians which come from the training samples alone."""
+INDUCTIVE_WHITENING = 0.4
+INDUCTIVE_SPREAD = 3.7
+"""That of the inductive logits where their probabilities are calibrated."""
+SAMPLES_PER_COMPONENT = 2
+
+
+def anchor(
+    scores: Scores,
+    *,
+    train: Scores,
+    features: bool = True,
+    strength: float | None = None,
+    sharpness: float | None = None,
+    gamma: float | None = None,
+    target: Target | None = None,
+    damping: float | None = None,
+    temperature: float | None = None,
+) -> Correction:
+    """The inductive form, which the samples without labels then update. With few of them it stays as it is."""
+    check_strength(strength)
+    is_known = mix_is_known(scores, target)
+    constants = KNOWN_MIX if is_known else UNKNOWN_MIX
+    if not features:
+        train = train.without_features()
+    embedding = _embedding([train, scores], constants.whitening)
+    prior = _Prior(train, embedding)
+    places = embedding(scores)
+    base = prior.logits(scores, places)
+    if not is_known:  # scaling to a known mix finds the offset by itself
+        base = base.plus(-prior.gamma() * scores.seen)
+    blender = Blender(scores, places, base.standardised(), prior.known, constants, sharpness)
+    if is_known:
+        matcher = Matcher(scores, target, damping, gamma)
+        result, chosen, matched = blender.tuned(matcher, strength)
+        settings = {"strength": chosen, "sharpness": blender.sharpness, "gamma": matched.gamma, **matcher.settings}
+    else:
+        result, settings = blender.untuned(strength, gamma, damping)
+    return calibrated(result.correction(embedding, settings), result.logits, scores, temperature, EXPECTED)
+
+
+def inductive_anchor(
+    train: Scores, val: Scores | None = None, *, features: bool = True, gamma: float | None = None
+) -> Correction:
+    """The model's logits, blended with Gaussian classes from the training samples alone."""
+    if not features:
+        train = train.without_features()
+    embedding = _embedding([train], INDUCTIVE_WHITENING)
+    prior = _Prior(train, embedding)
+    if gamma is None and val is not None:
+        _, gamma = OffsetTuner(val, None)(prior.logits(val, embedding(val)).logits.winners())
+    elif gamma is None:
+        gamma = prior.gamma()
+    result = prior.logits(train, prior.places).plus(-gamma * train.seen)
+    return calibrated(
+        result.correction(embedding, {"gamma": gamma}), result.logits, train, result.logits.scale / INDUCTIVE_SPREAD
+    )
+
+
+def _embedding(sets: list[Scores], whitening: float) -> Embedding:
+    samples = sum(scores.rows for scores in sets)
+    return Embedding.of(sets, max(1, min(KNOWN_MIX.rank, samples // SAMPLES_PER_COMPONENT)), whitening)
+
+
+class _Prior:
+    """The blend that needs no test sample. An unseen class's mean is only a prediction, so all are given its error."""
+
+    def __init__(self, train: Scores, embedding: Embedding) -> None:
+        self.train = train
+        self.places = embedding(train)
+        self.known = TrainingSet.of(train, self.places)
+        covariance = self.known.moments.covariance() + self.known.error
+        self.gaussians = Gaussians.of(self.known.means, covariance, KNOWN_MIX.shrinkage)
+        self._on_train = self.gaussians.logits(self.places, train.shortlist)
+
+    def logits(self, scores: Scores, places: Tensor) -> Affine:
+        """Before any offset. Both scales are those of the training samples."""
+        return self._blend(scores, self.gaussians.logits(places, scores.shortlist))
+
+    def gamma(self) -> float:
+        """From the training samples, each scored by a mean that leaves it out."""
+        train = self.train
+        assert train.labels is not None
+        slots = train.shortlist
+        is_own = slots.columns == train.shard.mine(train.labels)[:, None]
+        share = is_own * slots.spread(1 / self.known.moments.counts.clamp_min(2))
+        values = left_out(self._on_train.logits.values, self.gaussians.shared_term(self.places), share)
+        held_out = replace(self._on_train, logits=slots.having(values))
+        return OFFSET.gamma(self._blend(train, held_out).logits.winners(), train.labels)
+
+    def _blend(self, scores: Scores, gaussians: Affine) -> Affine:
+        own = as_affine(scores, self.places)
+        to_training_scale = scores.shortlist.scale / self.train.shortlist.scale
+        weight = INDUCTIVE_SHARE / self._on_train.logits.scale
+        return own.mixed((1 - INDUCTIVE_SHARE) * to_training_scale, gaussians, weight)
