@@ -1,5 +1,6 @@
 """`run`, on the stand-ins."""
 
+import builtins
 import os
 import shutil
 import signal
@@ -245,6 +246,54 @@ def command(request, xlsa, image_folder, psvma):
         "transzero": ["--set", f"data={image_folder}", TRANSZERO],
         "psvma": [*psvma[1:], PSVMA / "train.py"],
     }[request.param]
+
+
+def test_the_training_scores_come_for_free(cli, command):
+    done = cli("run", "--out=out", "--features", *command)
+    test, train = (pc_plugins.load_scores(f"out/{name}.npz") for name in ("scores", "train_scores"))
+    assert train.labels.unique().equal(test.seen.nonzero()[:, 0])
+    assert train.rows <= test.rows
+    assert train.model == test.model is not None
+    assert train.features.shape[1] == test.features.shape[1]
+    assert all(text in done.out for text in ("\nanchor ", "(inductive anchor)", "anchor reads the features"))
+    again = cli(
+        "compare", "out/scores.npz", "--train=out/train_scores.npz", "--protocol=inductive", "--json=report.json"
+    )
+    assert again.status == 0
+    assert report_in(".")["methods"]["anchor"]["H"] == report_in("out")["asides"]["inductive anchor"]["H"]
+
+
+def test_the_training_scores_have_the_evaluated_weights_and_real_samples_and_the_script_keeps_its_own(cli, ce):
+    spoil = "import builtins; builtins.last = cls.model; cls.model.fc.weight.data.zero_()"
+    cli("run", "--features", *ce[1:], "--then", spoil)
+    train, weights = pc_plugins.load_scores("out/train_scores.npz"), pc_plugins.load_weights("out/weights.safetensors")
+    logits = train.features @ weights["model"]["fc.weight"].T + weights["model"]["fc.bias"]
+    assert logits.log_softmax(1).allclose(train.logits, atol=1e-4)
+    kept = safetensors.torch.load_file("out/features.safetensors")
+    twins = torch.cdist(train.features, kept["features"]).argmin(1)
+    assert kept["labels"][twins].equal(train.labels)
+    last = vars(builtins).pop("last")
+    assert last.training
+    assert not last.fc.weight.any()
+
+
+@pytest.mark.parametrize("protocol", ["inductive", "unlabelled", "oracle"])
+def test_run_keeps_the_corrections_that_its_protocol_evaluates(cli, xlsa, protocol):
+    cli("run", "--out=out", f"--protocol={protocol}", f"--set=data={xlsa}", CE)
+    report, scores = report_in("out"), pc_plugins.load_scores("out/scores.npz")
+    assert (report["protocol"], scores.features) == (protocol, None)
+    for name in "cs", "anchor":
+        correction = pc_plugins.load_correction(f"out/corrections/{name}.safetensors")
+        assert us(report["methods"][name]) == ush(correction(scores.logits), scores)[:2]
+
+
+def test_training_samples_that_cannot_be_scored_cost_no_report_that_can_do_without(cli, refused, xlsa):
+    script = f"--set=data={xlsa}", CE, "--nepoch=1", "--then=del cls.train_X"
+    done = cli("run", "--out=out", *script)
+    assert done.status == 0
+    assert "The training samples could not be scored: AttributeError" in done.out
+    assert "could not be scored" in refused("run", "--out=other", "--protocol=inductive", *script)
+    assert pc_plugins.load_scores("other/scores.npz").rows == 105
 
 
 def test_the_example_plugins_act_on_every_stand_in(cli, command):

@@ -30,6 +30,8 @@ def run(cli):
         done = cli("run", "--out", out, *options, root / script, *args.split())
         assert done.status == 0, done.err
         assert not subprocess.run(["git", "status", "--porcelain"], cwd=root, capture_output=True, check=True).stdout
+        assert "could not be scored" not in done.out
+        assert Path(out, "train_scores.npz").exists()
         return done.out, report_in(out)
 
     return run
@@ -59,6 +61,7 @@ def test_ce_gzsl(run, data):
     out, report = run("CE-GZSL", "CE_GZSL.py", "out", args=f"--dataroot {data}/xlsa17 {CE_GZSL} --nepoch 6")
     assert us(report["asides"]["script's pick"]) == max(printed(out), key=lambda x: x[0] * x[1] / sum(x))
     assert report["methods"]["pc"]["H"] > report["methods"]["cs"]["H"] > report["methods"]["none"]["H"]
+    assert report["methods"]["anchor"]["H"] >= report["methods"]["refine"]["H"] + 2
 
 
 def test_tf_vaegan_through_its_launcher(run, data):
@@ -66,6 +69,7 @@ def test_tf_vaegan_through_its_launcher(run, data):
         "tfvaegan", "scripts/run_cub_tfvaegan.py", "out", "--set", f"data={data}/xlsa17/CUB", args=TF_VAEGAN
     )
     assert [us(report["asides"]["script's pick"])] == printed(out)
+    assert report["methods"]["anchor"]["H"] >= report["methods"]["refine"]["H"] + 2
 
 
 @pytest.mark.parametrize(
