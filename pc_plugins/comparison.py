@@ -3,7 +3,7 @@
 import hashlib
 import math
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from pc_plugins import __version__
-from pc_plugins.errors import some
+from pc_plugins.errors import InputError, some
 from pc_plugins.evaluation import bootstrap
 from pc_plugins.evaluation.diagnostics import diagnostics
 from pc_plugins.evaluation.inputs import Inputs
@@ -130,14 +130,31 @@ def compare(
         check_protocol(protocol)
     chosen = choose_methods(_names(methods, rules, ablation), settings)
     inputs = Inputs.checked(protocol, _loaded(scores), _loaded(val), _loaded(train))
+    optional = set() if methods else chosen.keys() - {name for rule in rules for name in rule.methods}
+    report = compare_methods(chosen, inputs, optional, settings, seed=seed, figures=figures)
+    report.checks = [rule.check(report) for rule in rules]
+    return report
+
+
+def compare_methods(
+    chosen: Mapping[str, Method],
+    inputs: Inputs,
+    optional: Collection[str],
+    settings: Mapping[str, object],
+    *,
+    seed: int,
+    figures: bool,
+) -> Report:
+    """`compare`, for methods that have their settings and inputs that are checked."""
     test = inputs.test
     assert test
     protocol = inputs.protocol
 
     labels = test.checked_labels(least=2 if protocol == "crossfit" else 1)
     folds = stratified_folds(labels, test.seen, seed) if protocol == "crossfit" else torch.zeros_like(labels)
-    optional = set() if methods else chosen.keys() - {name for rule in rules for name in rule.methods}
     trials, left_out = evaluate(chosen, inputs, folds, optional)
+    if not trials:
+        raise InputError("; ".join(left_out.values()))
     accuracy = Accuracy(labels, test.seen)
     draws = dict(zip(trials, bootstrap.replicates(accuracy, list(trials.values()), seed).T, strict=True))
     results = {name: _result(name, trial, accuracy, draws) for name, trial in trials.items()}
@@ -145,7 +162,7 @@ def compare(
     for name, trial in trials.items():
         results[name].metrics = plugin_metrics(metrics, test, trial.corrections, folds)
 
-    report = Report(
+    return Report(
         name=test.name,
         protocol=protocol,
         seed=seed,
@@ -161,8 +178,6 @@ def compare(
         notes=[*_input_notes(inputs, trials, left_out), *_cautions(test, accuracy.counts, protocol)],
         figures=diagnostics(test, accuracy, trials, folds) if figures else {},
     )
-    report.checks = [rule.check(report) for rule in rules]
-    return report
 
 
 def _names(methods: str | Sequence[str] | None, rules: Sequence[Rule], ablation: bool) -> list[str]:

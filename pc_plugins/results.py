@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pc_plugins.comparison import compare, fit_method, inductive_asides
+from pc_plugins.comparison import compare_methods, fit_method, inductive_asides
 from pc_plugins.errors import InputError
 from pc_plugins.evaluation.inputs import Inputs, protocol_name
 from pc_plugins.files.disk import PathLike, check_free, writing
@@ -58,17 +58,8 @@ class Request:
         return is_named or self.protocol == "inductive"
 
     def compare(self, inputs: Inputs) -> Report:
-        """Beside figures that use test labels, those of the inductive forms are shown."""
-        assert inputs.test
-        report = compare(
-            inputs.test,
-            self.methods,
-            val=inputs.val,
-            train=inputs.train,
-            protocol=self.protocol,
-            seed=self.seed,
-            **self.settings,
-        )
+        """No method that cannot be fitted costs the report. Beside `crossfit`, the inductive figures are shown."""
+        report = compare_methods(self.chosen, inputs, self.chosen, self.settings, seed=self.seed, figures=True)
         if self.protocol == "crossfit" and inputs.train:
             report.asides = inductive_asides(self.chosen, inputs)
         return report

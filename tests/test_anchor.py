@@ -71,6 +71,10 @@ def test_a_method_that_would_guess_the_class_mix_names_what_would_help(method):
     assert ("--train" in str(error.value)) == (method != "match")
 
 
+def test_pc_with_both_scalars_fixed_needs_no_labels():
+    assert fit("pc", TEST.unlabelled(), alpha=1.0, beta=0.0).settings["target"] == "halves"
+
+
 @pytest.mark.parametrize(
     ("options", "kept", "note"),
     [
@@ -126,9 +130,9 @@ def test_the_scale_of_the_scores_is_irrelevant(protocol, factor):
 
 @pytest.mark.parametrize("protocol", ["inductive", "unlabelled", "crossfit"])
 def test_few_or_missing_training_samples_and_constant_scores_give_finite_figures(protocol):
-    two_classes = TRAIN.select(torch.arange(TRAIN.rows) < 2)
-    constant = Scores(torch.zeros(TRAIN.rows, 12), TRAIN.labels, TRAIN.seen)
-    for train in two_classes, constant:
+    one_each_but_one = TRAIN.select(torch.arange(TRAIN.rows) < 7)
+    constant = Scores(torch.zeros(80, 12), TRAIN.labels[:80], TRAIN.seen)
+    for train in one_each_but_one, constant:
         assert 0 <= compare(TEST, "anchor", train=train, protocol=protocol).methods["anchor"].H <= 100
 
 
@@ -201,6 +205,14 @@ OF_SEEN = TEST.select(TEST.seen[TEST.labels])
         ({"train": changed(TRAIN, model="b")}, "record the models b and a"),
         ({"train": TRAIN.unlabelled()}, "has no labels"),
         ({"train": simulated(seed=1)}, "120 samples of scores are of unseen classes"),
+        ({"train": TRAIN.select(TRAIN.labels < 5)}, "only 3 of the 8 seen classes"),
+        ({"train": changed(TRAIN, scores=TRAIN.logits.masked_fill(~TRAIN.seen, -1e4))}, "masks the unseen classes"),
+        ({"train": changed(TRAIN, scores=TRAIN.logits / 20)}, "times as spread out"),
+        ({"train": changed(TRAIN, labels=TRAIN.labels.roll(1))}, "training labels do not belong"),
+        (
+            {"val": changed(TEST, scores=1.2 * TEST.logits, features=WITH_FEATURES[0].features), "protocol": "holdout"},
+            "are also in",
+        ),
         ({"train": OF_SEEN}, "are also in"),
         ({"train": changed(OF_SEEN, scores=OF_SEEN.logits.bfloat16())}, "are also in"),
         ({"val": changed(TEST, scores=TEST.logits.half()), "protocol": "holdout"}, "are also in"),

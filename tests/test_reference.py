@@ -103,6 +103,19 @@ def test_anchor_under_inductive_is_as_good_as_cs_tuned_on_test(models):
     assert all(one["anchor"] > one["none"] - 1 for one, _ in found)
 
 
+@pytest.mark.parametrize("shots", [1, 2, 4])
+def test_anchor_does_little_harm_with_few_training_samples(models, shots):
+    for test, train in models.values():
+        few = train.select(
+            torch.isin(
+                torch.arange(train.rows),
+                torch.cat([(train.labels == c).nonzero()[:shots, 0] for c in range(train.classes)]),
+            )
+        )
+        found = h(test, "none,anchor", train=few, protocol="inductive")
+        assert found["anchor"] > found["none"] - 2
+
+
 def test_with_training_scores_no_method_does_harm_without_labels(models):
     found = [mix for pair in models.values() for mix in over_the_mixes(*pair, "none,cs,pc,refine,anchor")]
     assert fmean(one["anchor"] - one["tuned"] for one in found) >= 3

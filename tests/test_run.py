@@ -287,6 +287,12 @@ def test_run_keeps_the_corrections_that_its_protocol_evaluates(cli, xlsa, protoc
         assert us(report["methods"][name]) == ush(correction(scores.logits), scores)[:2]
 
 
+def test_a_method_that_cannot_be_fitted_costs_no_report(cli, ce):
+    done = cli("run", "--protocol=unlabelled", *ce[1:-1], "--methods=cs,match", CE)
+    assert (done.status, list(report_in("out")["methods"])) == (0, ["cs"])
+    assert "Left out: without labels, match" in done.out
+
+
 def test_training_samples_that_cannot_be_scored_cost_no_report_that_can_do_without(cli, refused, xlsa):
     script = f"--set=data={xlsa}", CE, "--nepoch=1", "--then=del cls.train_X"
     done = cli("run", "--out=out", *script)

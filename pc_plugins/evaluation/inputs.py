@@ -2,10 +2,19 @@
 
 from dataclasses import dataclass
 
+import torch
+
 from pc_plugins.errors import InputError, lookup
 from pc_plugins.evaluation.repeats import repeated_share
+from pc_plugins.scores.masks import without_masks
 from pc_plugins.scores.scores import Scores
 
+COVERED = 0.75
+"""The least share of the seen classes that training scores must have samples of."""
+SPREAD = 1.6
+"""The largest factor by which the spread of one model's training and test scores may differ."""
+ENOUGH = 100
+"""Samples, to compare two sets by."""
 PROTOCOLS = {
     "inductive": "fitted on the training samples and any validation task; no test sample or label is used",
     "holdout": "fitted on the validation samples, evaluated on the test samples",
@@ -45,6 +54,7 @@ class Inputs:
             _check_training(train)
             for other in filter(None, [test, val if name == "holdout" else None]):
                 _check_same_model(train, other)
+                _check_alike(train, other)
                 _check_apart(train, other)
         if train and test and test.features is None:
             train = train.without_features()
@@ -116,8 +126,42 @@ def _check_training(train: Scores) -> None:
             f"{of_unseen} samples of {train.name} are of unseen classes: --train takes the model's scores on its real "
             "training samples, and no test or generated ones"
         )
-    if len(train.labels.unique()) < 2:
-        raise InputError(f"{train.name} has samples of one class only: training scores need at least two")
+    present = len(train.labels.unique())
+    seen = int(train.seen.sum())
+    if present < max(2, COVERED * seen):
+        raise InputError(f"{train.name} has samples of only {present} of the {seen} seen classes: score some of each")
+    _, logits, _ = next(train.batches())
+    hides_unseen = (without_masks(logits) != logits)[:, ~train.seen].all(1)
+    if train.shard.total(hides_unseen.sum()) > train.shard.total(torch.ones_like(hides_unseen).sum()) / 2:
+        raise InputError(f"{train.name} masks the unseen classes: score the training samples as the test samples are")
+
+
+def _check_alike(train: Scores, other: Scores) -> None:
+    """One model's scores are of one size, and it is no worse on its training samples than on others."""
+    if min(train.rows, other.rows) < ENOUGH:
+        return
+    ratio = train.shortlist.scale / other.shortlist.scale
+    if not 1 / SPREAD < ratio < SPREAD:
+        raise InputError(
+            f"the scores of {train.name} are {ratio:.2g} times as spread out as those of {other.name}: both must come "
+            "from one model, at one temperature, and not as rounded probabilities"
+        )
+    on_train = _accuracy_among_seen(train)
+    on_other = _accuracy_among_seen(other)
+    if on_train < on_other / 2 - 0.05:
+        raise InputError(
+            f"the model is right on {on_train:.0%} of {train.name} and on {on_other:.0%} of the seen samples of "
+            f"{other.name}: the training labels do not belong to these scores"
+        )
+
+
+def _accuracy_among_seen(scores: Scores) -> float:
+    """0 where there are too few labelled samples to tell."""
+    if scores.labels is None:
+        return 0.0
+    of_seen = scores.seen[scores.labels].cpu()
+    right = scores.shortlist.winners().seen == scores.labels.cpu()
+    return float(right[of_seen].float().mean()) if of_seen.sum() >= ENOUGH else 0.0
 
 
 def _check_same_model(fitted: Scores, other: Scores) -> None:

@@ -1,6 +1,7 @@
 """Whether two sets of scores hold the same samples, even in another precision or as another kind."""
 
 import math
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
@@ -25,13 +26,19 @@ def repeated_share(first: Scores, second: Scores) -> float:
     if first.classes != second.classes:
         return 0.0
     smaller, larger = sorted((first, second), key=lambda scores: scores.rows)
-    share = max(_exact_share(smaller, larger), _near_share(smaller, larger))
+    share = max(_exact_share(smaller, larger, Scores.blocks), _near_share(smaller, larger))
+    if first.features is not None and second.features is not None:
+        share = max(share, _exact_share(smaller, larger, _rounded_features))
     return share if share > BY_CHANCE else 0.0
 
 
-def _exact_share(smaller: Scores, larger: Scores) -> float:
-    distinct = smaller.shard.gather(checksums(smaller.blocks())).unique()
-    return float(torch.isin(distinct, larger.shard.gather(checksums(larger.blocks()))).float().mean())
+def _exact_share(smaller: Scores, larger: Scores, read: Callable[[Scores], Iterable[Tensor]]) -> float:
+    distinct = smaller.shard.gather(checksums(read(smaller))).unique()
+    return float(torch.isin(distinct, larger.shard.gather(checksums(read(larger)))).float().mean())
+
+
+def _rounded_features(scores: Scores) -> Iterable[Tensor]:
+    return (features.half() for _, _, features in scores.batches() if features is not None)
 
 
 def _near_share(smaller: Scores, larger: Scores) -> float:

@@ -17,17 +17,17 @@ from pc_plugins.methods.training_set import TrainingSet
 from pc_plugins.scores.scores import Scores
 
 KNOWN_MIX = Constants(rank=256, whitening=0.35, rounds=8, sharpness=14, share=0.7, scarce=2, prior_samples=1)
-UNKNOWN_MIX = replace(
-    KNOWN_MIX, whitening=0.3, rounds=4, sharpness=10, scarce=6, prior_samples=12, damping=0.45, kept=0.5
-)
+UNKNOWN_MIX = replace(KNOWN_MIX, whitening=0.3, rounds=4, scarce=6, prior_samples=12, damping=0.2, kept=0.5)
 EXPECTED = Expectation(gained=1.0, spread=3.4)
-OFFSET = OffsetRule(given_up=0.08, optimism=0.3)
-INDUCTIVE_SHARE = 0.5
+OFFSET = OffsetRule(given_up=0.07, optimism=0.25)
+INDUCTIVE_SHARE = 0.6
 """That of the Gaussians which come from the training samples alone."""
+FEW = 4.0
+"""Spare training samples per class at which that share is halved."""
 INDUCTIVE_WHITENING = 0.4
 INDUCTIVE_SPREAD = 3.7
 """That of the inductive logits where their probabilities are calibrated."""
-SAMPLES_PER_COMPONENT = 2
+SAMPLES_PER_COMPONENT = 4
 
 
 def anchor(
@@ -82,8 +82,14 @@ def inductive_anchor(
     )
 
 
+def _spare(train: Scores) -> int:
+    """The training samples beyond one a class, which alone say how a class varies."""
+    assert train.labels is not None
+    return train.rows - len(train.labels.unique())
+
+
 def _embedding(sets: list[Scores], whitening: float) -> Embedding:
-    samples = sum(scores.rows for scores in sets)
+    samples = _spare(sets[0]) + sum(scores.rows for scores in sets[1:])
     return Embedding.of(sets, max(1, min(KNOWN_MIX.rank, samples // SAMPLES_PER_COMPONENT)), whitening)
 
 
@@ -96,6 +102,8 @@ class _Prior:
         self.known = TrainingSet.of(train, self.places)
         covariance = self.known.moments.covariance() + self.known.error
         self.gaussians = Gaussians.of(self.known.means, covariance, KNOWN_MIX.shrinkage)
+        spare = _spare(train) / int(train.seen.sum())
+        self.share = INDUCTIVE_SHARE * spare / (spare + FEW)
         self._on_train = self.gaussians.logits(self.places, train.shortlist)
 
     def logits(self, scores: Scores, places: Tensor) -> Affine:
@@ -116,5 +124,5 @@ class _Prior:
     def _blend(self, scores: Scores, gaussians: Affine) -> Affine:
         own = as_affine(scores, self.places)
         to_training_scale = scores.shortlist.scale / self.train.shortlist.scale
-        weight = INDUCTIVE_SHARE / self._on_train.logits.scale
-        return own.mixed((1 - INDUCTIVE_SHARE) * to_training_scale, gaussians, weight)
+        weight = self.share / self._on_train.logits.scale
+        return own.mixed((1 - self.share) * to_training_scale, gaussians, weight)

@@ -86,6 +86,8 @@ def pc(
     elif beta is not None:
         gamma = beta * per_beta
 
+    if target is None and scores.labels is None and alpha is not None and gamma is not None:
+        target = "halves"  # the user has chosen how far to go
     targets = [known_target(scores, target, "pc")]
     is_the_papers_formula = alpha is not None and beta is not None
     if target is None and scores.labels is not None and not is_the_papers_formula:

@@ -11,11 +11,9 @@ from pc_plugins.methods.targets import Target, mix_is_known
 from pc_plugins.scores.scores import Scores
 
 KNOWN_MIX = Constants(rank=128, whitening=0.25, rounds=4, sharpness=12, share=0.8, scarce=4, prior_samples=2)
-UNKNOWN_MIX = replace(
-    KNOWN_MIX, whitening=0.35, sharpness=14, share=0.7, scarce=6, prior_samples=6, damping=0.3, kept=0
-)
+UNKNOWN_MIX = replace(KNOWN_MIX, sharpness=14, share=0.7, scarce=8, prior_samples=6, damping=0.2, kept=0)
 SAMPLES_PER_COMPONENT = 8
-MEDIAN_SHARE = 0.4
+MEDIAN_SHARE = 0.45
 """Where the class mix is unknown, this share of the seen classes' median lead is taken for the model's bias."""
 FEW = 2.0
 """Samples per class at which that share is halved."""
