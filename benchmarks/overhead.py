@@ -6,14 +6,16 @@ import sys
 import tempfile
 import time
 from functools import partial
+from statistics import median
 from types import SimpleNamespace
 
 import torch
 import yaml
-from common import World, data, row, seconds, upstreams
+from common import World, data, row, upstreams
 
 import pc_plugins
 from pc_plugins.hooks.patches import Patches
+from pc_plugins.hooks.wrap import Wrapper
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SCORES = World(200, 50).scores(4000)
@@ -45,23 +47,31 @@ def psvma():
 
 
 def forward_pass(repo, build):
+    """A patch costs far less than a forward pass varies, so its own time is taken around the same calls."""
+    inside = []
+    outside = []
+
+    def timed(times, call):
+        started = time.perf_counter()
+        result = call()
+        if DEVICE == "cuda":
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - started)
+        return result
+
     with pc_plugins.upstream(upstreams() / repo), torch.no_grad():
         model, forward = build()
         model.to(DEVICE).eval()
-        with pc_plugins.patch(model, pc_plugins.fit("refine", SCORES, strength=1)):
-            wrapper = vars(model)["forward"]
-
-            def timed(patched):
-                vars(model)["forward"] = wrapper if patched else wrapper.original
-                forward()
-
-            plain, patched = seconds(partial(timed, False), partial(timed, True), repeats=40)
-    row(
-        f"{repo} forward pass with `refine`, {DEVICE}",
-        f"{1e3 * plain:.1f} ms",
-        f"{1e3 * patched:.1f} ms",
-        f"{patched / plain - 1:+.1%}",
-    )
+        with (
+            Wrapper(model, "forward", lambda call, *args, **kwargs: timed(inside, partial(call, *args, **kwargs))),
+            pc_plugins.patch(model, pc_plugins.fit("refine", SCORES, strength=1)),
+        ):
+            for _ in range(40):
+                timed(outside, forward)
+    plain = median(inside)
+    extra = median(whole - part for whole, part in zip(outside, inside, strict=True))
+    work = f"{repo} forward pass with `refine`, {DEVICE}"
+    row(work, f"{1e3 * plain:.1f} ms", f"{1e3 * extra:+.2f} ms", f"{extra / plain:+.1%}")
 
 
 def whole_script():

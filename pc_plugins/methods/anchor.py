@@ -5,7 +5,7 @@ from dataclasses import replace
 from torch import Tensor
 
 from pc_plugins.methods.blend import Blender, Constants, as_affine, check_strength
-from pc_plugins.methods.confidence import Expectation, calibrated
+from pc_plugins.methods.confidence import calibrated
 from pc_plugins.methods.correction import Correction
 from pc_plugins.methods.embedding import Embedding
 from pc_plugins.methods.gaussians import Affine, Gaussians, left_out
@@ -18,7 +18,6 @@ from pc_plugins.scores.scores import Scores
 
 KNOWN_MIX = Constants(rank=256, whitening=0.35, rounds=8, sharpness=14, share=0.7, scarce=2, prior_samples=1)
 UNKNOWN_MIX = replace(KNOWN_MIX, whitening=0.3, rounds=4, scarce=6, prior_samples=12, damping=0.2, kept=0.5)
-EXPECTED = Expectation(gained=1.0, spread=3.4)
 OFFSET = OffsetRule(given_up=0.07, optimism=0.25)
 INDUCTIVE_SHARE = 0.6
 """That of the Gaussians which come from the training samples alone."""
@@ -61,7 +60,7 @@ def anchor(
         settings = {"strength": chosen, "sharpness": blender.sharpness, "gamma": matched.gamma, **matcher.settings}
     else:
         result, settings = blender.untuned(strength, gamma, damping)
-    return calibrated(result.correction(embedding, settings), result.logits, scores, temperature, EXPECTED)
+    return calibrated(result.correction(embedding, settings), result.logits, scores, temperature)
 
 
 def inductive_anchor(

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,33 +16,20 @@ MOST_SCORES = 2**18
 """The temperature is found on about this many, and on no fewer than `LEAST_SAMPLES`."""
 LEAST_SAMPLES = 500
 STEPS = 10
+MENDED = 0.7
+"""The share of the model's errors that a method mends, for each share of the predictions that it changes."""
+SPREAD = 2.2
+SPREAD_PER_CHANGE = 4.0
+"""Calibrated logits have about this spread, and more the more predictions have changed."""
 
 
-class Expectation(NamedTuple):
-    """What a method usually achieves, from which to guess its accuracy where there are no labels."""
-
-    gained: float
-    """The share of the model's errors that it mends, for each share of the predictions that it changes."""
-    spread: float
-    """That of its logits where they are calibrated."""
-
-
-USUAL = Expectation(gained=0.6, spread=2.8)
-
-
-def calibrated(
-    correction: Correction,
-    held_out: Shortlist,
-    scores: Scores,
-    temperature: float | None,
-    expected: Expectation = USUAL,
-) -> Correction:
+def calibrated(correction: Correction, held_out: Shortlist, scores: Scores, temperature: float | None) -> Correction:
     """For a method whose scale is its own to choose: the temperature goes into the map itself.
 
     `held_out` are the corrected logits of `scores`, as they would be for samples that were not fitted on.
     """
     if temperature is None:
-        temperature = _temperature(held_out, scores, expected)
+        temperature = _temperature(held_out, scores)
     if temperature <= 0:
         raise InputError(f"temperature must be above 0, not {temperature}")
     return replace(
@@ -62,7 +48,7 @@ def with_temperature(correction: Correction, scores: Scores) -> Correction:
     scores = scores.select(_some(scores, scores.classes))
     corrected = torch.cat([correction.on(logits, features) for _, logits, features in scores.batches()])
     shortlist = Shortlist.of(lambda: [without_masks(corrected)], scores.rows, scores.seen, scores.shard)
-    return correction.having(temperature=_temperature(shortlist, scores, USUAL))
+    return correction.having(temperature=_temperature(shortlist, scores))
 
 
 def _some(scores: Scores, width: int) -> Tensor:
@@ -70,7 +56,7 @@ def _some(scores: Scores, width: int) -> Tensor:
     return torch.arange(scores.rows, device=scores.seen.device) % stride == 0
 
 
-def _temperature(corrected: Shortlist, scores: Scores, expected: Expectation) -> float:
+def _temperature(corrected: Shortlist, scores: Scores) -> float:
     chosen = _some(scores, corrected.values.shape[1])
     positions = scores.shard.mine(chosen).nonzero()[:, 0]
 
@@ -90,8 +76,9 @@ def _temperature(corrected: Shortlist, scores: Scores, expected: Expectation) ->
         # Two rough guesses at the accuracy. The first is good where the model is calibrated, the second where not.
         own = confidence(gaps_of(scores.shortlist), 1.0)
         changed = float((predictions != scores.shortlist.winners().predictions()).float().mean())
-        from_model = own + expected.gained * changed * (1 - own)
-        accuracy = (from_model + confidence(gaps, corrected.scale / expected.spread)) / 2
+        from_model = own + MENDED * changed * (1 - own)
+        from_spread = confidence(gaps, corrected.scale / (SPREAD + SPREAD_PER_CHANGE * changed))
+        accuracy = (from_model + from_spread) / 2
 
     low = math.log(corrected.scale / 100)
     high = math.log(2 * corrected.scale)
