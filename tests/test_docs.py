@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, simulated
+from helpers import ROOT, simulated, training
 
 import pc_plugins
 
@@ -20,6 +20,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def test_the_examples_run(page, tmp_path, xlsa):
     shutil.copy(ROOT / "examples/tutorial/experiment.py", tmp_path)
     shutil.copytree(xlsa, tmp_path / "data/CUB")
+    pc_plugins.save_scores(training(), tmp_path / "train_scores.npz")
     for name, scores in ("scores", simulated(each=100)), ("val", simulated(9)), ("new", simulated(seed=1)):
         pc_plugins.save_scores(scores, tmp_path / f"{name}.npz")
     commands, program = [], []
