@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from pc_plugins.errors import InputError, PatchError
-from pc_plugins.hooks.adapter import Adapter, Rewrite
+from pc_plugins.hooks.adapter import Adapter
 from pc_plugins.hooks.batch import BatchReader
 from pc_plugins.hooks.calls import Caller, Calls
-from pc_plugins.hooks.columns import Columns
+from pc_plugins.hooks.codec import Codec, Decoded
 from pc_plugins.hooks.context import Context, EvaluationContext
 from pc_plugins.hooks.evaluations import Evaluations
 from pc_plugins.hooks.passes import EvaluatorPass
@@ -20,10 +20,8 @@ from pc_plugins.hooks.plugin import EVAL, EVALUATION, FORWARD_HOOKS, TRAIN, Plug
 from pc_plugins.hooks.samples import SamplerIndices, Samples
 from pc_plugins.hooks.versions import ModelVersion
 from pc_plugins.scores.classes import Classes, evenly_by_class
-from pc_plugins.scores.kinds import Kind, checked_kind, from_logits, to_logits, widen
-from pc_plugins.scores.masks import has_values
 from pc_plugins.scores.scores import Scores
-from pc_plugins.scores.shard import Shard, world
+from pc_plugins.scores.shard import world
 
 
 class Step(NamedTuple):
@@ -33,16 +31,6 @@ class Step(NamedTuple):
     caller: Caller
     position: int
     evaluator_pass: EvaluatorPass | None
-
-
-class _Decoded(NamedTuple):
-    """An evaluation batch, as the model gave it and as plain logits."""
-
-    shipped: Tensor
-    columns: Columns
-    kind: Kind
-    logits: Tensor
-    context: Context
 
 
 class ForwardPath:
@@ -59,26 +47,13 @@ class ForwardPath:
     ) -> None:
         self.keeps_features = keeps_features
         self.adapter = adapter
-        self.seen = seen
-        self.class_names = class_names
+        self.codec = Codec(adapter, seen, class_names)
         self.evaluations = Evaluations()
         self.version = ModelVersion()
         self.sampler_indices = SamplerIndices()
-        self.columns: Columns | None = None
-        """Those of the latest scores."""
         self._plugins = {hook: [plugin for plugin in plugins if hook in plugin.hooks] for hook in FORWARD_HOOKS}
-        self._known_columns: dict[tuple[int, torch.device], Columns] = {}
         self._training_batches: list[Samples] | None = None
         """While the training samples are being scored: their batches, which no plugin sees."""
-        self._kinds: dict[str, Kind] = {}
-
-    def describe_classes(self, seen: Classes | None, names: Sequence[str] | None) -> None:
-        """Say what has become known of the classes since the patch was made."""
-        if seen is not None:
-            self.seen = seen
-        if names is not None:
-            self.class_names = names
-        self._known_columns = {}
 
     def is_training(self, caller: Caller, role: str) -> bool:
         """Whether the call in this role is one of training."""
@@ -93,8 +68,9 @@ class ForwardPath:
         adapter = self.adapter
         if self._training_batches is not None:
             if step.role == "head":
-                batch = self._decode(step)
-                self._training_batches.append(Samples.of(batch.logits, batch.context, self.keeps_features))
+                batch = self.codec.read(step.caller, step.role, training=False)
+                context = self._context(step, batch, training=False)
+                self._training_batches.append(Samples.of(batch.logits, context, self.keeps_features))
         elif not self.is_training(step.caller, step.role):
             self.version.evaluated = True
             if step.role == "head" and (adapter.when is None or step.caller.read("when", adapter.when)):
@@ -108,100 +84,57 @@ class ForwardPath:
             if adapter.loss is None:
                 self._train(step)
 
-    def place(self, role: str) -> str | Rewrite:
-        """Where the scores are in a call of the head or the loss."""
-        return self.adapter.loss_scores if role == "loss" and self.adapter.loss_scores else self.adapter.scores
-
     def _train(self, step: Step) -> None:
         if not self._plugins[TRAIN]:
             return
-        scores, columns = self._read_scores(step)
-        kind = self._kind(TRAIN, scores)
-        logits = columns.to_classes(to_logits(scores, kind))
-        logits, changed_by = chain(self._plugins[TRAIN], TRAIN, logits, self._context(step, columns, logits, TRAIN))
+        batch = self.codec.read(step.caller, step.role, training=True)
+        logits, changed_by = chain(self._plugins[TRAIN], TRAIN, batch.logits, self._context(step, batch, training=True))
         if changed_by:
-            self._write_scores(step, from_logits(columns.to_columns(logits), kind, scores.dtype))
+            self.codec.write(step.caller, step.role, batch.encode(logits))
 
     def _evaluate(self, step: Step) -> None:
         if not self._plugins[EVAL] and not step.evaluator_pass:
             return
-        shipped, columns, kind, own, context = self._decode(step)
-        later_bias = columns.bias(step.caller, "later_bias", own.dtype) if step.evaluator_pass else None
-        logits, changed_by = chain(self._plugins[EVAL], EVAL, own, context)
-        given = shipped
+        batch = self.codec.read(step.caller, step.role, training=False)
+        later_bias = batch.columns.bias(step.caller, "later_bias", batch.logits.dtype) if step.evaluator_pass else None
+        context = self._context(step, batch, training=False)
+        logits, changed_by = chain(self._plugins[EVAL], EVAL, batch.logits, context)
+        given = batch.shipped
         if changed_by:
-            given = from_logits(columns.to_columns(logits), kind, shipped.dtype)
+            given = batch.encode(logits)
             if later_bias is not None:
                 given = (given - later_bias).to(given.dtype)
-            self._write_scores(step, given)
+            self.codec.write(step.caller, step.role, given)
 
         if step.evaluator_pass:
-            as_shipped = _top_columns(shipped, later_bias)
+            as_shipped = _top_columns(batch.shipped, later_bias)
             predicted = _top_columns(given, later_bias) if changed_by else as_shipped
-            samples = Samples.of(own, context, self.keeps_features)
+            samples = Samples.of(batch.logits, context, self.keeps_features)
             samples = replace(samples, shipped=as_shipped, predictions=predicted, changed_by=tuple(changed_by))
             step.evaluator_pass.add(step.caller, step.position, samples)
 
-    def _decode(self, step: Step) -> _Decoded:
-        shipped, columns = self._read_scores(step)
-        bias = columns.bias(step.caller, "bias", widen(shipped).dtype)
-        unbiased = shipped if bias is None else shipped - bias
-        kind = self._kind(EVAL, unbiased)
-        logits = columns.to_classes(to_logits(unbiased, kind))
-        return _Decoded(shipped, columns, kind, logits, self._context(step, columns, logits, EVAL))
-
-    def _read_scores(self, step: Step) -> tuple[Tensor, Columns]:
-        place = self.place(step.role)
-        scores = step.caller.read("scores", place if isinstance(place, str) else place.read)
-        if not isinstance(scores, Tensor) or not scores.is_floating_point() or not scores.ndim:
-            raise PatchError(
-                f"expected a tensor of class scores, but got {getattr(scores, 'dtype', type(scores).__name__)}: "
-                "an adapter must say where the scores are (see `pc-plugins find`)"
-            )
-        key = scores.shape[-1], scores.device
-        columns = self._known_columns.get(key)
-        if columns is None:
-            with torch.inference_mode(False):  # what is made here may later be used in training
-                columns = Columns(self.adapter, step.caller, scores, self.seen)
-            self._known_columns[key] = columns
-        self.columns = columns
-        return scores, columns
-
-    def _write_scores(self, step: Step, scores: Tensor) -> None:
-        place = self.place(step.role)
-        if isinstance(place, str):
-            step.caller.write(place, scores)
-        else:
-            step.caller.write(f"{step.role}.result", place.write(Calls(step.caller), scores))
-
-    def _kind(self, hook: str, scores: Tensor) -> Kind:
-        """It looks at one telling batch of training and one of evaluation, since a look waits for the device."""
-        if hook not in self._kinds and has_values(scores) and not scores.isnan().any() and scores.any():
-            self._kinds[hook] = checked_kind(self.adapter.kind, scores.detach().float(), training=hook == TRAIN)
-        return self._kinds.get(hook) or self.adapter.kind or "logits"
-
-    def _context(self, step: Step, columns: Columns, logits: Tensor, hook: str) -> Context:
+    def _context(self, step: Step, batch: Decoded, *, training: bool) -> Context:
         return Context(
             adapter=self.adapter,
-            seen=columns.seen_for_plugins,
-            class_names=self.class_names,
+            seen=batch.columns.seen_for_plugins,
+            class_names=self.codec.class_names,
             in_evaluator=step.evaluator_pass is not None,
             model_version=self.version.number,
             thread=step.caller.thread,
             position=step.position,
-            _read=BatchReader(step.caller.snapshot(), columns, logits.shape[:-1], training=hook == TRAIN),
+            _read=BatchReader(step.caller.snapshot(), batch.columns, batch.logits.shape[:-1], training),
         )
 
     def start_pass(self, caller: Caller) -> EvaluatorPass:
         """Call this before the evaluator runs."""
-        self._known_columns = {}
+        self.codec.describe_classes()
         self.sampler_indices.passes.clear()
         return EvaluatorPass(self.adapter, caller)
 
     def end_pass(self, finished: EvaluatorPass) -> None:
         """Call this once the evaluator has returned."""
         samples = finished.finish()
-        columns = self.columns
+        columns = self.codec.columns
         if not samples or not columns:
             return
         assert samples.labels is not None and samples.shipped is not None and samples.predictions is not None
@@ -237,7 +170,7 @@ class ForwardPath:
         if not self.has_listeners:
             return
         try:
-            scores = self.as_scores(samples)
+            scores = self.codec.as_scores(samples)
         except InputError as error:  # a model that has diverged is the script's business, and watching changes nothing
             evaluations.unusable = f"Evaluation {evaluations.count} could not be used: {error}."
             return
@@ -257,10 +190,10 @@ class ForwardPath:
             plugin.notify(scores, context)
 
     def _train_scores(self, caller: Caller, at_most: int) -> Scores:
-        assert self.columns and self.adapter.score_train
+        assert self.codec.columns and self.adapter.score_train
         declared = torch.as_tensor(caller.read("train_labels", self.adapter.train_labels)).cpu().flatten()
-        labels = self.columns.classes_of_labels(declared)
-        positions = evenly_by_class(labels, self.columns.known_seen().cpu(), at_most)
+        labels = self.codec.columns.classes_of_labels(declared)
+        positions = evenly_by_class(labels, self.codec.columns.known_seen().cpu(), at_most)
         batches = self._training_batches = []
         try:
             with torch.no_grad(), torch.random.fork_rng([]):
@@ -269,20 +202,7 @@ class ForwardPath:
             self._training_batches = None
         if sum(len(batch.logits) for batch in batches) != len(positions):
             raise PatchError(f"the adapter's score_train must have the head score exactly {len(positions)} samples")
-        return self.as_scores(replace(Samples.join(batches), labels=labels[positions]))
-
-    def as_scores(self, samples: Samples) -> Scores:
-        """Captured samples, with what is known of the classes."""
-        assert self.columns
-        seen = self.columns.known_seen()
-        return Scores(
-            samples.logits,
-            samples.labels,
-            seen,
-            class_names=self.class_names,
-            features=samples.features,
-            shard=Shard(samples.held),
-        )
+        return self.codec.as_scores(replace(Samples.join(batches), labels=labels[positions]))
 
 
 def _top_columns(scores: Tensor, later_bias: Tensor | None) -> Tensor:

@@ -157,7 +157,7 @@ class Interceptor:
         return self._replicas.get(module) if self._replicas and isinstance(module, nn.Module) else None
 
     def _scores_are_an_argument(self, role: str) -> bool:
-        place = self.path.place(role)
+        place = self.path.codec.place(role)
         return isinstance(place, str) and place.split(".")[1] != "result"
 
     def _score(self, frame: _Frame) -> None:

@@ -1,7 +1,6 @@
 """The public API. This stub is the one list of it: __init__.py imports each name from here on first use."""
 
 from .comparison import compare as compare
-from .comparison import fit as fit
 from .errors import Error as Error
 from .errors import InputError as InputError
 from .errors import NotApplicable as NotApplicable
@@ -20,6 +19,7 @@ from .files.vectors import load_word_vectors as load_word_vectors
 from .files.xlsa import XlsaFolder as XlsaFolder
 from .files.xlsa import load_xlsa as load_xlsa
 from .files.xlsa import load_xlsa_class_names as load_xlsa_class_names
+from .fitting import fit as fit
 from .hooks.adapter import Adapter as Adapter
 from .hooks.adapter import Batches as Batches
 from .hooks.adapter import Rewrite as Rewrite

@@ -1,4 +1,4 @@
-"""Fit a method, or compare several under a protocol."""
+"""Compare several methods under a protocol."""
 
 import hashlib
 import math
@@ -16,12 +16,10 @@ from pc_plugins.evaluation import bootstrap
 from pc_plugins.evaluation.diagnostics import diagnostics
 from pc_plugins.evaluation.inputs import Inputs
 from pc_plugins.evaluation.metrics import plugin_metrics, standard_metrics
-from pc_plugins.evaluation.protocols import Trial, evaluate, fit_under, stratified_folds
+from pc_plugins.evaluation.protocols import Trial, evaluate, stratified_folds
 from pc_plugins.files.disk import PathLike
 from pc_plugins.files.plain import plain
-from pc_plugins.files.scores import load_scores
-from pc_plugins.methods.confidence import with_temperature
-from pc_plugins.methods.correction import Correction
+from pc_plugins.files.scores import as_scores
 from pc_plugins.methods.method import Method
 from pc_plugins.plugins import registry
 from pc_plugins.plugins.selection import ABLATIONS, choose_methods, method_names
@@ -29,63 +27,7 @@ from pc_plugins.reports.findings import Aside, Result
 from pc_plugins.reports.gate import Rule, check_protocol
 from pc_plugins.reports.report import Report
 from pc_plugins.scores.accuracy import Accuracy
-from pc_plugins.scores.scores import Scores, labels_digest
-
-
-def fit(
-    method: str,
-    scores: Scores | PathLike | None = None,
-    *,
-    train: Scores | PathLike | None = None,
-    val: Scores | PathLike | None = None,
-    protocol: str | None = None,
-    **settings: Any,
-) -> Correction:
-    """Fit a method. Under every protocol but `crossfit`, it is the very correction that `compare` evaluates.
-
-    Args:
-        method: `cs`, `pc`, `match`, `refine`, `anchor` or a plugin's.
-        scores: Scores or a score file, with labels or without. `inductive` and `holdout` need none.
-        train: The same model's scores on its labelled training samples.
-        val: Validation scores, for `holdout`, `transfer` or `inductive`.
-        protocol: By default `inductive` without `scores`, `unlabelled` without labels, and otherwise all the labels.
-        **settings: The method's own, such as `alpha` or `target`. Those left out are tuned on the labels, if any.
-
-    Returns:
-        The correction, which knows its classes and what it was fitted on.
-
-    Raises:
-        InputError: If there is no such method or setting, or the method cannot be fitted on these scores.
-
-    Example:
-        >>> correction = fit("pc", tap.scores(), target="uniform")
-        >>> correction = fit("anchor", train="train_scores.npz")
-    """
-    name = method.lower()
-    chosen = choose_methods([name], settings)[name]
-    return fit_method(name, chosen, Inputs.checked(protocol, _loaded(scores), _loaded(val), _loaded(train)))
-
-
-def fit_method(name: str, method: Method, inputs: Inputs) -> Correction:
-    """`fit`, for a method that has its settings and inputs that are checked."""
-    source = inputs.source
-    if inputs.protocol in ("crossfit", "oracle"):
-        source.checked_labels()
-    elif inputs.protocol != "holdout":
-        source = source.unlabelled()
-    correction = fit_under(method, inputs).correction
-    if inputs.protocol != "inductive":  # training samples say nothing of how sure a model should be
-        correction = with_temperature(correction, source)
-    fitted_on = {
-        "name": source.name,
-        "rows": source.rows,
-        "labelled": source.labels is not None,
-        "sha256": source.sha256,
-        "labels_sha256": labels_digest(source),
-        "protocol": inputs.protocol,
-        "pc-plugins": __version__,
-    }
-    return correction.having(method=name, seen=source.seen.clone(), class_names=source.class_names, fitted_on=fitted_on)
+from pc_plugins.scores.scores import Scores
 
 
 def compare(
@@ -129,7 +71,7 @@ def compare(
     if rules:
         check_protocol(protocol)
     chosen = choose_methods(_names(methods, rules, ablation), settings)
-    inputs = Inputs.checked(protocol, _loaded(scores), _loaded(val), _loaded(train))
+    inputs = Inputs.checked(protocol, as_scores(scores), as_scores(val), as_scores(train))
     optional = set() if methods else chosen.keys() - {name for rule in rules for name in rule.methods}
     report = compare_methods(chosen, inputs, optional, settings, seed=seed, figures=figures)
     report.checks = [rule.check(report) for rule in rules]
@@ -242,7 +184,3 @@ def _digest(scores: Scores) -> str:
     for _, block, _ in scores.batches():
         digest.update(block.contiguous().cpu().numpy().data)
     return digest.hexdigest()
-
-
-def _loaded(scores: Scores | PathLike | None) -> Scores | None:
-    return scores if scores is None or isinstance(scores, Scores) else load_scores(scores)

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pc_plugins.comparison import compare_methods, fit_method, inductive_asides
+from pc_plugins.comparison import compare_methods, inductive_asides
 from pc_plugins.errors import InputError
 from pc_plugins.evaluation.inputs import Inputs, protocol_name
 from pc_plugins.files.disk import PathLike, check_free, writing
 from pc_plugins.files.tensors import save_correction
+from pc_plugins.fitting import fit_method
 from pc_plugins.methods.method import Method
 from pc_plugins.plugins.selection import choose_methods, method_names
 from pc_plugins.rendering import save_report

@@ -89,7 +89,7 @@ class Tap:
         Raises:
             PatchError: If nothing was captured, or not one whole evaluation.
         """
-        scores = self._path.as_scores(self._samples(local))
+        scores = self._path.codec.as_scores(self._samples(local))
         scores.metrics = self._metrics
         return scores
 
@@ -126,9 +126,9 @@ class Tap:
         return samples
 
     def _in_class_order(self, samples: Samples) -> Samples:
-        if samples.labels is None or not self._path.columns:
+        if samples.labels is None or not self._path.codec.columns:
             return samples
-        return replace(samples, labels=self._path.columns.classes_of_labels(samples.labels))
+        return replace(samples, labels=self._path.codec.columns.classes_of_labels(samples.labels))
 
     def _each_once(self, epoch: Epoch) -> Samples:
         samples = self._in_class_order(epoch.samples())

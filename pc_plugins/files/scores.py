@@ -160,6 +160,11 @@ def load_scores(
         )
 
 
+def as_scores(given: Scores | PathLike | None) -> Scores | None:
+    """Scores as they are, or read from their file."""
+    return given if given is None or isinstance(given, Scores) else load_scores(given)
+
+
 def _matrix_and_fields(arrays: dict[str, Array]) -> tuple[Array, _Fields]:
     """The scores, and the other fields as vectors under their standard names."""
     found = {}

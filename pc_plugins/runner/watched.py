@@ -137,7 +137,7 @@ class WatchedScript:
 
     def _describe_classes(self, seen: Classes | None = None, names: Sequence[str] | None = None) -> None:
         self.lineup.check_classes(seen, names)
-        self.path.describe_classes(seen, names)
+        self.path.codec.describe_classes(seen, names)
 
     def _keep(self, snapshot: Snapshot) -> None:
         if self.writer is None:
