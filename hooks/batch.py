@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from pc_plugins.hooks.adapter import Adapter
 from pc_plugins.hooks.calls import Caller
 from pc_plugins.hooks.columns import Columns
 
-SKETCH = 256
-"""The most input values that are kept of a sample."""
+SKETCH = 64
+"""About this many input values are kept of a sample."""
 
 
 @dataclass(frozen=True)
@@ -41,14 +42,19 @@ class BatchReader:
         return self.columns.counts(self.caller) if self.training else None
 
     def _input_sketch(self) -> Tensor | None:
-        place = self.columns.adapter.scores
-        if self.training or (isinstance(place, str) and not place.startswith("head.result")):
-            return None  # a head that receives the scores may receive the labels first
-        inputs = self.caller.invocation("head").first_argument
-        if not isinstance(inputs, Tensor) or inputs.layout != torch.strided or inputs.is_nested:
-            return None
-        if len(self.shape) != 1 or inputs.shape[:1] != self.shape or not inputs.numel():
-            return None
-        values = inputs.detach().reshape(len(inputs), -1)
-        odd_stride = (values.shape[1] // SKETCH) | 1  # an even one could stay in one column of an image
-        return values[:, ::odd_stride].to(torch.float32, copy=True)
+        sketch = None if self.training else sketch_of(self.caller, self.columns.adapter)
+        return sketch if sketch is not None and sketch.shape[:1] == self.shape else None
+
+
+def sketch_of(caller: Caller, adapter: Adapter) -> Tensor | None:
+    """A few values of each sample that the head is being given."""
+    if isinstance(adapter.scores, str) and not adapter.scores.startswith("head.result"):
+        return None  # a head that receives the scores may receive the labels first
+    inputs = caller.invocation("head").first_argument
+    if not isinstance(inputs, Tensor) or inputs.layout != torch.strided or inputs.is_nested:
+        return None
+    if not inputs.ndim or not inputs.numel():
+        return None
+    values = inputs.detach().reshape(len(inputs), -1)
+    odd_stride = (values.shape[1] // SKETCH) | 1  # an even one could stay in one column of an image
+    return values[:, ::odd_stride].to(torch.float32, copy=True)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pc_plugins.errors import PatchError
 from pc_plugins.hooks.samples import Samples
-from pc_plugins.scores.accuracy import Accuracy
+from pc_plugins.scores.accuracy import Accuracy, harmonic
 
 TOLERANCE = 5e-5
 
@@ -26,7 +26,7 @@ class Evaluations:
         self._lock = threading.Lock()
 
     def check(self, samples: Samples, seen: Tensor, returned: SupportsFloat) -> None:
-        """The evaluator may give a fraction or a percentage, and for samples of both groups their H."""
+        """The evaluator may give a fraction or a percentage, per class or per sample, and for both groups their H."""
         assert samples.labels is not None and samples.predictions is not None
         if self.disagreement or not samples.logits.amax(1).isfinite().all():
             return
@@ -34,8 +34,12 @@ class Evaluations:
         ours = [float(accuracy.per_class(samples.predictions).nanmean()) / 100]
         if accuracy.of_seen.any() and not accuracy.of_seen.all():
             ours.append(accuracy.accuracies(samples.predictions)[2] / 100)
+        right = (samples.predictions == samples.labels).cpu().double()
+        per_sample = [float(right.mean())]
+        if len(ours) == 2:
+            per_sample.append(float(harmonic(right[~accuracy.of_seen].mean(), right[accuracy.of_seen].mean())))
         theirs = float(returned)
-        if all(abs(figure - theirs / unit) > TOLERANCE for figure in ours for unit in (1, 100)):
+        if all(abs(figure - theirs / unit) > TOLERANCE for figure in ours + per_sample for unit in (1, 100)):
             self.disagreement = PatchError(
                 f"the evaluator returned an accuracy of {theirs:.4f}, but its captured scores give {ours[-1]:.4f}: "
                 "the two disagree, so the adapter's labels, bias or scores do not describe this code"

@@ -10,13 +10,14 @@ from torch import Tensor
 
 from pc_plugins.errors import InputError, PatchError
 from pc_plugins.hooks.adapter import Adapter
-from pc_plugins.hooks.batch import BatchReader
+from pc_plugins.hooks.batch import BatchReader, sketch_of
 from pc_plugins.hooks.calls import Caller, Calls
 from pc_plugins.hooks.codec import Codec, Decoded
 from pc_plugins.hooks.context import Context, EvaluationContext
 from pc_plugins.hooks.evaluations import Evaluations
 from pc_plugins.hooks.passes import EvaluatorPass
 from pc_plugins.hooks.plugin import EVAL, EVALUATION, FORWARD_HOOKS, TRAIN, Plugin, chain
+from pc_plugins.hooks.sample_sets import SampleSets
 from pc_plugins.hooks.samples import SamplerIndices, Samples
 from pc_plugins.hooks.versions import ModelVersion
 from pc_plugins.scores.classes import Classes, evenly_by_class
@@ -44,8 +45,11 @@ class ForwardPath:
         class_names: Sequence[str] | None = None,
         *,
         keeps_features: bool = False,
+        sample_sets: SampleSets | None = None,
     ) -> None:
         self.keeps_features = keeps_features
+        self.sample_sets = sample_sets
+        """Where a script chooses what to evaluate, it tells the test samples from others."""
         self.adapter = adapter
         self.codec = Codec(adapter, seen, class_names)
         self.evaluations = Evaluations()
@@ -79,6 +83,8 @@ class ForwardPath:
             self._train(step)
         else:
             self.version.note_training()
+            if self.sample_sets and self.sample_sets.start_training_step():
+                self.sample_sets.remember(sketch_of(step.caller, adapter))
             self.evaluations.partial.clear()
             self.sampler_indices.passes.clear()
             if adapter.loss is None:
@@ -111,7 +117,7 @@ class ForwardPath:
             predicted = _top_columns(given, later_bias) if changed_by else as_shipped
             samples = Samples.of(batch.logits, context, self.keeps_features)
             samples = replace(samples, shipped=as_shipped, predictions=predicted, changed_by=tuple(changed_by))
-            step.evaluator_pass.add(step.caller, step.position, samples)
+            step.evaluator_pass.add(step.caller, step.position, samples, context.input_sketch)
 
     def _context(self, step: Step, batch: Decoded, *, training: bool) -> Context:
         return Context(
@@ -145,13 +151,14 @@ class ForwardPath:
             predictions=columns.classes_of(samples.predictions),
         )
         seen = columns.known_seen().to(samples.logits.device)
+        ids = self.sampler_indices.ids(len(samples.logits))
+        of_all_ranks = samples.each_once(ids) if world()[1] > 1 and ids is not None else samples
+        if self.sample_sets and not self.sample_sets.admits(of_all_ranks, seen):
+            return
         if self.adapter.accuracy is not None:
             self.evaluations.check(samples, seen, finished.caller.read("accuracy", self.adapter.accuracy))
-        ids = self.sampler_indices.ids(len(samples.logits))
-        if world()[1] > 1 and ids is not None:
-            samples = samples.each_once(ids)
 
-        complete = self.evaluations.add(samples, seen)
+        complete = self.evaluations.add(of_all_ranks, seen)
         if complete:
             self.announce(complete, finished.caller.snapshot())
         # A plugin that keeps evaluations gets this one whole before the error ends the script.

@@ -12,12 +12,14 @@ from pc_plugins.errors import PatchError
 from pc_plugins.hooks.adapter import Adapter, Batches
 from pc_plugins.hooks.calls import Caller
 from pc_plugins.hooks.samples import Samples, labels_for
+from pc_plugins.scores.blocks import checksums
 
 
 class _Batch(NamedTuple):
     position: int
     thread: threading.Thread
     samples: Samples
+    sketch: Tensor | None
 
 
 class EvaluatorPass:
@@ -33,11 +35,11 @@ class EvaluatorPass:
             loader = caller.read("labels", adapter.labels.loader)
             caller.write(adapter.labels.loader, _NotingLoader(loader, adapter.labels.item, self._drawn_labels.append))
 
-    def add(self, caller: Caller, position: int, samples: Samples) -> None:
+    def add(self, caller: Caller, position: int, samples: Samples, sketch: Tensor | None) -> None:
         """Note one batch, while its call of the head is in progress."""
         if self._labels_come_with_scores:
             samples = replace(samples, labels=labels_for(samples.logits, [self._read_labels(caller)]))
-        self._batches.append(_Batch(position, caller.thread, samples))
+        self._batches.append(_Batch(position, caller.thread, samples, sketch))
 
     def finish(self) -> Samples | None:
         """All its samples, or None if it scored none."""
@@ -45,8 +47,8 @@ class EvaluatorPass:
             return None
         batches = sorted(self._batches, key=lambda batch: batch.position)
         if self._labels_come_with_scores:
-            return Samples.join([batch.samples for batch in batches])
-        samples = Samples.join([batch.samples for batch in self._of_one_thread(batches)])
+            return _joined(batches)
+        samples = _joined(self._of_one_thread(batches))
         labels = self._drawn_labels or [self._read_labels(self.caller)]
         return replace(samples, labels=labels_for(samples.logits, labels))
 
@@ -63,6 +65,12 @@ class EvaluatorPass:
                 "declare the function that one thread calls as the evaluator, or read the labels from the head's call"
             )
         return own or batches
+
+
+def _joined(batches: list[_Batch]) -> Samples:
+    samples = Samples.join([batch.samples for batch in batches])
+    identities = checksums(batch.samples.logits if batch.sketch is None else batch.sketch for batch in batches)
+    return replace(samples, identities=identities.to(samples.logits.device))
 
 
 class _NotingLoader:

@@ -28,6 +28,8 @@ class Samples:
     changed_by: tuple[str, ...] = ()
     """The plugins that changed what the evaluator saw."""
     features: Tensor | None = None
+    identities: Tensor | None = None
+    """A number for each sample, by which to know it again."""
 
     @classmethod
     def of(cls, logits: Tensor, context: Context, keeps_features: bool) -> "Samples":
@@ -53,9 +55,16 @@ class Samples:
 
         logits = torch.cat([part.logits.to(device) for part in parts])
         changed_by = tuple(dict.fromkeys(name for part in parts for name in part.changed_by))
-        per_sample = [joined(name) for name in ("labels", "shipped", "predictions", "held", "features")]
-        labels, shipped, predictions, held, features = per_sample
-        return cls(logits, labels, shipped, predictions, held, changed_by, features)
+        return cls(
+            logits,
+            joined("labels"),
+            shipped=joined("shipped"),
+            predictions=joined("predictions"),
+            held=joined("held"),
+            changed_by=changed_by,
+            features=joined("features"),
+            identities=joined("identities"),
+        )
 
     def each_once(self, ids: Tensor) -> "Samples":
         """All ranks' samples in the order of their ids, each id once. The logits stay where they are."""
@@ -81,6 +90,7 @@ class Samples:
             labels=gathered(self.labels),
             shipped=gathered(self.shipped),
             predictions=gathered(self.predictions),
+            identities=gathered(self.identities),
             held=shard.held,
         )
 
