@@ -74,7 +74,7 @@ class Plugin:
 
     def offers(self, hook: str) -> list[tuple[str, Any]]:
         """What one of the listing hooks returns, by name."""
-        with blaming(f"{hook} of the plugin {self.name}"):
+        with blaming(f"{hook} of the plugin {self.name}", self.source):
             results = self._caller(hook)()
             if hook == "pc_adapters":
                 return [(adapter.name, adapter) for result in results for adapter in result]
@@ -85,7 +85,7 @@ class Plugin:
         with torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext():
             given = logits.clone()  # outside inference mode, a tensor counts its changes in place
         writes = count_writes([given])
-        with blaming(f"{hook} of the plugin {self.name}"):
+        with blaming(f"{hook} of the plugin {self.name}", self.source):
             returned = self._caller(hook)(logits=given, context=context)
         self.called.add(hook)
         problem = _problem(returned, given, was_changed=count_writes([given]) > writes)
@@ -101,7 +101,7 @@ class Plugin:
 
     def notify(self, scores: Scores, context: EvaluationContext) -> None:
         """Call `pc_evaluation` on its own copy of the scores."""
-        with blaming(f"{EVALUATION} of the plugin {self.name}"):
+        with blaming(f"{EVALUATION} of the plugin {self.name}", self.source):
             self._caller(EVALUATION)(scores=scores.clone(), context=context)
 
 

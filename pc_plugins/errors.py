@@ -67,11 +67,13 @@ def lookup(what: str, known: Mapping[str, T], name: str) -> T:
 
 
 @contextmanager
-def blaming(culprit: str) -> Iterator[None]:
-    """Name the plugin in whatever goes wrong in its code."""
+def blaming(culprit: str, code: object = None) -> Iterator[None]:
+    """Name the plugin in whatever goes wrong in its `code`. If that is our own, it is a fault of ours."""
     try:
         yield
     except (InputError, PatchError):
         raise
     except Exception as error:
+        if str(getattr(code, "__module__", "")).partition(".")[0] == __package__:
+            raise
         raise PluginError(f"{culprit} failed: {type(error).__name__}: {error}") from error

@@ -1,6 +1,8 @@
 """The command line parses, calls the public API, and prints. Nothing here imports torch until a command runs."""
 
+import io
 import sys
+import traceback
 
 import typer
 
@@ -31,9 +33,16 @@ app.command(context_settings=_SCRIPT_ARGUMENTS)(models.find)
 
 
 def main(args: list[str] | None = None) -> None:
-    """Run a command. An error of ours becomes one message and status 2."""
+    """Run a command. Bad input ends with one message and status 2, and a fault of ours with status 3."""
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper) and stream.errors == "strict":
+            stream.reconfigure(errors="backslashreplace")  # a pipe may not be UTF-8
     try:
         app(args, prog_name="pc-plugins")
     except Error as error:
         print(f"pc-plugins: error: {error}", file=sys.stderr)
         sys.exit(2)
+    except Exception:
+        traceback.print_exc()
+        print("pc-plugins: this is a fault in pc-plugins, and says nothing about your model", file=sys.stderr)
+        sys.exit(3)

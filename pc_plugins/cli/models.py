@@ -40,7 +40,7 @@ def demo(
     """Train a small model on data made on the spot, patch it, and compare."""
     from pc_plugins.demo import demo_scores
 
-    outputs = planned(None, force, json=json, html=html)
+    outputs = planned(None, force, (), json=json, html=html)
     scores, training = demo_scores(seed)
     if save:
         pc_plugins.save_scores(scores, save, overwrite=force)

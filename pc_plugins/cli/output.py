@@ -1,6 +1,7 @@
 """Where a command's reports go, and the exit status that they decide."""
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,16 +25,18 @@ Baseline = Annotated[Path | None, Option(metavar="FILE", help="Exit 1 if H has d
 MaxDrop = Annotated[float, Option(min=0, help="The drop from the baseline that is allowed, in points of H.")]
 
 
-def planned(formats: list[str] | None, force: bool, **named: str | None) -> dict[str, str]:
+def planned(
+    formats: list[str] | None, force: bool, inputs: Iterable[Path | str | None], **named: str | None
+) -> dict[str, str]:
     """Each format's file, checked before any long work."""
     from pc_plugins.plugins import registry
 
     outputs = {name: file for name, file in named.items() if file} | pairs("--format", formats)
     for name in outputs:
         lookup("format", registry.formats(), name)
-    if len(set(outputs.values())) < len(outputs):
+    if len({Path(file).resolve() for file in outputs.values()}) < len(outputs):
         raise InputError("two formats cannot go to the same place")
-    check_free([file for file in outputs.values() if file != "-"], force)
+    check_free([file for file in outputs.values() if file != "-"], force, inputs)
     return outputs
 
 
@@ -42,7 +45,8 @@ def publish(reports: list["Report"], outputs: dict[str, str], figures: Path | No
     print(pc_plugins.render(reports), end="", file=sys.stderr if "-" in outputs.values() else sys.stdout)
     for name, file in outputs.items():
         if file == "-":
-            print(pc_plugins.render(reports, name), end="")
+            sys.stdout.flush()
+            sys.stdout.buffer.write(pc_plugins.render(reports, name).encode())  # as in a file, whatever the locale
         else:
             pc_plugins.save_report(reports, file, name, overwrite=force)
     if figures:

@@ -68,7 +68,8 @@ def compare(
 ) -> None:
     """Compare the corrections with calibrated stacking."""
     load_plugins(plugin)
-    outputs = planned(formats, force, json=json, markdown=markdown, junit=junit, html=html, latex=latex)
+    inputs = [*scores, *(val or ()), *(train or ()), *(plugin or ()), unseen, target, *_unless_json(baseline, json)]
+    outputs = planned(formats, force, inputs, json=json, markdown=markdown, junit=junit, html=html, latex=latex)
     for option, files in ("--val", val), ("--train", train):
         if files and len(files) != len(scores):
             raise InputError(f"give {option} once for each of the {len(scores)} score files, in the same order")
@@ -114,7 +115,8 @@ def report(
 ) -> None:
     """Show, gate or convert stored reports."""
     load_plugins(plugin)
-    outputs = planned(formats, force, json=json, markdown=markdown, junit=junit, html=html, latex=latex)
+    inputs = [*(plugin or ()), *reports, *_unless_json(baseline, json)]
+    outputs = planned(formats, force, inputs, json=json, markdown=markdown, junit=junit, html=html, latex=latex)
     loaded = [one for path in reports for one in pc_plugins.load_reports(path)]
     for one in loaded:
         one.checks += [pc_plugins.Rule.parse(text).check(one) for text in require or ()]
@@ -143,7 +145,7 @@ def fit(
 ) -> None:
     """Fit a correction, and save it."""
     load_plugins(plugin)
-    check_free([out], force)
+    check_free([out], force, [scores, train, val, unseen, target, *(plugin or ())])
     load = partial(pc_plugins.load_scores, kind=kind, base=base, layout=layout)
     test = load(scores, unseen=unseen) if scores else None
     training = load(train, unseen=unseen) if train else None
@@ -173,11 +175,16 @@ def predict(
     force: Force = False,
 ) -> None:
     """Apply a saved correction to scores."""
-    check_free([out], force)
+    check_free([out], force, [scores, correction])
     fitted = pc_plugins.load_correction(correction)
     loaded = pc_plugins.load_scores(scores, kind=kind, base=base, layout=layout, like=fitted)
     pc_plugins.predict(fitted, loaded, out, top=top, overwrite=force)
     print(*loaded.notes, f"Wrote {out}: {loaded.rows:,} samples.", sep="\n")
+
+
+def _unless_json(baseline: Path | None, json: str | None) -> list[Path | None]:
+    """A new JSON report may take its baseline's place."""
+    return [] if baseline and json and baseline.resolve() == Path(json).resolve() else [baseline]
 
 
 def _target(target: str | None, scores: "Scores") -> str | list[float] | None:

@@ -48,9 +48,12 @@ def reading(path: PathLike) -> Iterator[Path]:
         raise InputError(f"{path} is truncated, damaged or not a {path.suffix} file ({cause})") from error
 
 
-def check_free(paths: Iterable[PathLike], overwrite: bool) -> None:
-    """Refuse, before any long work, to write where there is something already."""
+def check_free(paths: Iterable[PathLike], overwrite: bool, inputs: Iterable[PathLike | None] = ()) -> None:
+    """Refuse, before any long work, to write where there is something already, and in any case over an input."""
+    files = [given for given in inputs if given and os.path.isfile(given)]  # noqa: PTH113 - it takes any text
     for path in map(Path, paths):
+        if path.exists() and any(map(path.samefile, files)):
+            raise InputError(f"{path} is an input of this command, and would be replaced: write somewhere else")
         if path.exists() and not path.is_file():
             raise InputError(f"cannot write {path}: it is not a regular file")
         parent = next(folder for folder in path.absolute().parents if folder.exists())

@@ -70,7 +70,7 @@ class Method:
             arguments["train"] = train.clone()
         elif self.takes_train and parameter and parameter.default is parameter.empty:
             raise NotApplicable(f"{self.name} needs the model's scores on its training samples (--train)")
-        with blaming(f"the method {self.name}"):
+        with blaming(f"the method {self.name}", self.function):
             correction = self.function(scores.clone(), **arguments)
         if not isinstance(correction, Correction):
             raise PluginError(f"the method {self.name} must return a Correction, not {type(correction).__name__}")
