@@ -9,6 +9,7 @@ from typing import Any, TextIO
 from unittest import mock
 
 from pc_plugins.hooks.patches import Patches
+from pc_plugins.hooks.shutdown import ending_as_python_does
 
 
 def execute(script: Path, args: Sequence[str], patches: Patches) -> None:
@@ -27,7 +28,8 @@ def execute(script: Path, args: Sequence[str], patches: Patches) -> None:
     ):
         sys.modules["__main__"] = main
         try:
-            exec(compile(script.read_bytes(), script, "exec", dont_inherit=True), vars(main), names)
+            with ending_as_python_does():
+                exec(compile(script.read_bytes(), script, "exec", dont_inherit=True), vars(main), names)
         finally:
             sys.modules["__main__"] = ours
             os.chdir(folder)

@@ -1,22 +1,24 @@
 """The folder that `run` and `train` leave."""
 
+import contextlib
+import glob
+import itertools
+import os
 import time
+import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-from pc_plugins.comparison import compare_methods, inductive_asides
 from pc_plugins.errors import InputError
-from pc_plugins.evaluation.inputs import Inputs, protocol_name
+from pc_plugins.evaluation.inputs import Inputs
 from pc_plugins.files.disk import PathLike, check_free, writing
+from pc_plugins.files.folder import LIST, LOCK, OwnedFolder, Writer, listed_in
 from pc_plugins.files.tensors import save_correction
 from pc_plugins.fitting import fit_method
-from pc_plugins.methods.method import Method
-from pc_plugins.plugins.selection import choose_methods, method_names
 from pc_plugins.rendering import save_report
-from pc_plugins.reports.report import Report
-from pc_plugins.scores.scores import Scores
+from pc_plugins.reports.report import Report, load_reports
+from pc_plugins.request import Request
 from pc_plugins.scores.shard import is_first_rank
 
 FILES = (
@@ -28,99 +30,134 @@ FILES = (
     "weights.safetensors",
     "features.safetensors",
     "classifier.safetensors",
-    "corrections/*.safetensors",
-    "zlap/**/*",
 )
-
-
-@dataclass(frozen=True)
-class Request:
-    """The comparison that is to follow some long work, checked before that work starts."""
-
-    methods: str | Sequence[str] | None
-    settings: Mapping[str, Any]
-    protocol: str
-    seed: int
-    chosen: dict[str, Method] = field(init=False)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "protocol", protocol_name(self.protocol))
-        object.__setattr__(self, "chosen", choose_methods(method_names(self.methods), self.settings))
-        if self.protocol == "holdout":
-            raise InputError("holdout needs validation samples of the unseen classes: give them to compare with --val")
-        if self.methods and self.protocol == "inductive":
-            for method in self.chosen.values():
-                method.inductive_form()
-
-    @property
-    def needs_train(self) -> bool:
-        """Whether it cannot be met without training scores."""
-        is_named = bool(self.methods) and any(method.takes_train for method in self.chosen.values())
-        return is_named or self.protocol == "inductive"
-
-    def compare(self, inputs: Inputs) -> Report:
-        """No method that cannot be fitted costs the report. Beside `crossfit`, the inductive figures are shown."""
-        report = compare_methods(self.chosen, inputs, self.chosen, self.settings, seed=self.seed, figures=True)
-        if self.protocol == "crossfit" and inputs.train:
-            report.asides = inductive_asides(self.chosen, inputs)
-        return report
-
-    def inputs(self, test: Scores, val: Scores | None, train: Scores | None) -> Inputs:
-        """Only `transfer` uses the validation task. Unusable training scores cost no report that can do without."""
-        val = val if self.protocol == "transfer" else None
-        try:
-            return Inputs.checked(self.protocol, test, val, train)
-        except InputError as error:
-            if train is None or self.needs_train:
-                raise
-            test.notes += (f"The training scores are not used: {error}.",)
-            return Inputs.checked(self.protocol, test, val, None)
+ZLAP = "zlap"
+DEFAULT = Path("pc-plugins-runs")
 
 
 class ResultsFolder:
-    """Checks, before any long work, that nothing in the folder would be lost.
+    """Checks, before any long work, that nothing in the folder would be lost, and owns it until the block ends.
 
-    `outputs` are patterns for what a script writes there, beside our own files.
+    Of several ranks, the first owns it. The others only add their own scores.
+
+    Args:
+        out: By default a new folder.
+        overwrite: Whether earlier results may be replaced.
+        request: The comparison, whose corrections will be written.
+        outputs: Patterns for what a script writes there, beside our own files.
+        inputs: Whatever the run was given that may name a file.
     """
 
-    def __init__(self, out: PathLike | None, overwrite: bool, outputs: Sequence[str] = ()) -> None:
-        given = _default_folder() if out is None else Path(out)
-        earlier = [file for pattern in (*FILES, *outputs) for file in given.glob(pattern) if file.is_file()]
-        check_free([given / "report.json", *earlier], overwrite)
+    def __init__(
+        self,
+        out: PathLike | None,
+        overwrite: bool,
+        request: Request,
+        outputs: Sequence[str] = (),
+        inputs: Sequence[PathLike] = (),
+    ) -> None:
+        given = _new_folder() if out is None else Path(out)
         self.path = given.resolve()
-        self._earlier = {file.absolute(): _stamp(file) for file in earlier}
+        self._request = request
+        self._outputs = [*outputs, "scores.rank*.npz"]
+        self._owned = OwnedFolder(given) if os.environ.get("RANK", "0") == "0" else None
+        if not self._owned:
+            return
+        try:
+            self._owned.adopt(_unlisted_results(self.path, outputs), earlier=True)
+            earlier = self._owned.earlier()
+            check_free(earlier, overwrite, inputs)
+            self._owned.check_names([*FILES, *outputs, *map(_correction_name, request.chosen)])
+            # Others write these, and would not wait for our first save.
+            self._owned.set_aside([file for file in earlier if any(map(file.match, self._outputs))])
+        except BaseException:
+            self._owned.close()
+            raise
 
-    def discard_earlier(self) -> None:
-        """Under --force, once there are new scores, what an earlier run left must not pass for this one's."""
-        for file, stamp in self._earlier.items():
-            if file.exists() and _stamp(file) == stamp:
-                file.unlink()
-        self._earlier.clear()
+    def __enter__(self) -> "ResultsFolder":
+        return self
 
-    def finish(self, report: Report, request: Request, inputs: Inputs) -> None:
-        """Write the report, and each of its methods' corrections as `fit` gives them."""
+    def __exit__(self, *_: object) -> None:
+        if self._owned:
+            with contextlib.suppress(InputError):  # a full disk has been reported already
+                self._owned.adopt([*self._outputs, *_nested(self.path)])
+            self._owned.close()
+
+    def write(self, writers: Mapping[str, Writer]) -> None:
+        """Write files together, by name."""
+        if self._owned:
+            self._owned.write(writers)
+            return
+        for name, write in writers.items():
+            with writing(self.path / name, overwrite=True) as temporary:
+                write(temporary)
+
+    def file(self, name: str) -> Path:
+        """Where the file of this name was written."""
+        return self._owned.file(name) if self._owned else self.path / name
+
+    def finish(self, report: Report, inputs: Inputs) -> None:
+        """Write the report, and each of its methods' corrections as `fit` gives them. Earlier results then go."""
         self.save_report(report)
+        corrections: dict[str, Writer] = {}
         for name in report.methods:
-            correction = fit_method(name, request.chosen[name], inputs)
+            correction = fit_method(name, self._request.chosen[name], inputs)
             if not correction.is_affine:
                 report.notes.append(f"The correction of {name} was not kept: a file cannot hold its own map.")
-                self.save_report(report)
-            elif name != "none" and is_first_rank():
-                save_correction(correction, self.path / "corrections" / f"{name}.safetensors", overwrite=True)
+            elif name != "none":
+                corrections[_correction_name(name)] = partial(save_correction, correction)
+        if not self._owned or not is_first_rank():
+            return
+        self._owned.write(corrections)
+        for name, other in self._owned.renamed.items():
+            report.notes.append(f"The script wrote a {name} of its own, so ours is {other}.")
+        self.save_report(report)
+        self._owned.discard_earlier()
 
     def save_report(self, report: Report) -> None:
         """On the first rank."""
         if is_first_rank():
-            save_report(report, self.path / "report.json", overwrite=True)
+            self.write({"report.json": partial(save_report, report)})
 
 
-def _default_folder() -> Path:
-    with writing(Path("pc-plugins-runs", ".gitignore"), overwrite=True) as ignore:  # a checkout stays clean
-        ignore.write_text("*\n")
-    return Path("pc-plugins-runs", time.strftime("%Y%m%d-%H%M%S"))
+def _correction_name(method: str) -> str:
+    return f"corrections/{method}.safetensors"
 
 
-def _stamp(file: Path) -> tuple[int, int]:
-    """What changes when a file is written again."""
-    status = file.stat()
-    return status.st_ino, status.st_mtime_ns
+def _new_folder() -> Path:
+    """Named after the time. The ranks of one torchrun cannot agree on that, so theirs is named after the launch."""
+    ignore = DEFAULT / ".gitignore"
+    if not ignore.exists():
+        with writing(ignore, overwrite=True) as temporary:  # a checkout stays clean
+            temporary.write_text("*\n")
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        logs = Path(os.environ.get("TORCHELASTIC_ERROR_FILE", "")).parent.parent  # without this rank's part
+        return DEFAULT / f"ranks-{zlib.crc32(f'{logs} {os.getppid()}'.encode()):08x}"
+    started = time.strftime("%Y%m%d-%H%M%S")
+    folder = DEFAULT / started
+    for number in itertools.count(2):
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir()
+            break
+        folder = DEFAULT / f"{started}-{number}"
+    return folder
+
+
+def _nested(folder: Path) -> list[str]:
+    """What `train` has left in its own folder inside this one."""
+    listed = listed_in(folder / ZLAP)
+    return [f"{ZLAP}/{glob.escape(name)}" for name in (*listed, LIST, LOCK)] if listed else []
+
+
+def _unlisted_results(folder: Path, outputs: Sequence[str]) -> list[str]:
+    """Version 0.1 kept no list. Its report shows that the folder was a run's, and which corrections that wrote."""
+    if (folder / LIST).exists():
+        return []
+    try:
+        (report,) = load_reports(folder / "report.json")
+    except ValueError:
+        return []
+    if not report.run:
+        return []
+    nested = [f"{ZLAP}/{name}" for name in _unlisted_results(folder / ZLAP, ())]
+    return [*FILES, *outputs, *map(_correction_name, report.methods), *nested]

@@ -50,6 +50,12 @@ def save_scores(scores: Scores, path: PathLike, *, overwrite: bool = False) -> N
     """
     if Path(path).suffix != ".npz":
         raise InputError(f"{path}: score files are written as .npz")
+    with writing(path, overwrite) as temporary:
+        write_scores(temporary, scores)
+
+
+def write_scores(path: Path, scores: Scores, note: str | None = None) -> None:
+    """Write straight to `path`. A `note` is shown in every report on the file."""
     fields: dict[str, Any] = {}  # savez's signature accepts no narrower type for **fields
     if scores.labels is not None:
         fields["labels"] = scores.shard.mine(scores.labels).cpu().numpy()
@@ -63,9 +69,9 @@ def save_scores(scores: Scores, path: PathLike, *, overwrite: bool = False) -> N
     for name, vectors in ("features", scores.features), ("attributes", scores.attributes):
         if vectors is not None:
             fields[name] = vectors[:].cpu().numpy()
-    with writing(path, overwrite) as temporary:
-        logits = scores.logits[:].cpu().numpy()
-        np.savez(temporary, scores=logits, kind="logits", format=FORMAT, **fields)
+    if note:
+        fields["note"] = np.array(note)
+    np.savez(path, scores=scores.logits[:].cpu().numpy(), kind="logits", format=FORMAT, **fields)
 
 
 def load_scores(
@@ -153,9 +159,9 @@ def load_scores(
             train_counts=counts,
             features=features,
             attributes=None if attributes is None else attributes[:],
-            model=_recorded_model(arrays),
+            model=_text(arrays, "model"),
             name=path.stem,
-            notes=[f"{note}."],
+            notes=list(filter(None, [f"{note}.", _text(arrays, "note")])),
             sha256=sha256(path),
         )
 
@@ -179,10 +185,10 @@ def _matrix_and_fields(arrays: dict[str, Array]) -> tuple[Array, _Fields]:
     return matrix, fields
 
 
-def _recorded_model(arrays: dict[str, Array]) -> str | None:
-    recorded = arrays.get("model")
+def _text(arrays: dict[str, Array], name: str) -> str | None:
+    recorded = arrays.get(name)
     is_text = isinstance(recorded, np.ndarray) and recorded.size == 1 and recorded.dtype.kind == "U"
-    return str(whole(arrays["model"]).item()) if is_text else None
+    return str(whole(arrays[name]).item()) if is_text else None
 
 
 def _as_vector(field: str, array: np.ndarray) -> np.ndarray:

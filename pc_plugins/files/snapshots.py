@@ -3,8 +3,8 @@
 import sys
 import threading
 import time
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from pc_plugins.errors import Error
-from pc_plugins.files.disk import writing
-from pc_plugins.files.scores import save_scores
+from pc_plugins.files.folder import Writer
+from pc_plugins.files.scores import write_scores
 from pc_plugins.files.tensors import fingerprint, write_tensors
 from pc_plugins.scores.scores import Scores
 
@@ -33,61 +33,60 @@ class Snapshot(NamedTuple):
 class SnapshotWriter:
     """Saves the first evaluation at once, and later ones from a timer, spending about 1% of the time on it."""
 
-    def __init__(self, out: Path, scores_name: str) -> None:
-        self.out = out
-        self.path = out / scores_name
+    def __init__(self, write: Callable[[Mapping[str, Writer]], None], scores_name: str) -> None:
+        self.write = write
+        self.scores_name = scores_name
         self.latest: Snapshot | None = None
-        self._saved_number = 0
         self._due = 0.0
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._timer: threading.Timer | None = None
-
-    @property
-    def has_saved(self) -> bool:
-        """Whether any evaluation is on disk."""
-        return self._saved_number > 0
+        self._has_ended = False
 
     def keep(self, snapshot: Snapshot) -> None:
         """Take this as the latest evaluation, to be saved when the next save is due."""
+        is_first = self.latest is None
         self.latest = snapshot
-        if not self.has_saved:
+        if is_first:
             self._save_or_warn()
         elif not self._timer:
-            delay = max(0, self._due - time.monotonic())
-            self._timer = threading.Timer(delay, self._save_or_warn)
+            self._timer = threading.Timer(max(0, self._due - time.monotonic()), self._save_or_warn)
             self._timer.daemon = True
             self._timer.start()
 
-    def save(self) -> None:
-        """Write the latest evaluation now, unless it is on disk already."""
+    def finish(self) -> None:
+        """Write the latest evaluation as the script's last."""
         with self._lock:
-            latest = self.latest
-            if not latest or latest.number == self._saved_number:
+            self._has_ended = True
+            self._save(note=None)
+
+    def _save_or_warn(self) -> None:
+        with self._lock:
+            self._timer = None
+            if self._has_ended:
                 return
             started = time.monotonic()
-            self._write(latest)
-            self._saved_number = latest.number
+            try:
+                self._save(note="Evaluation {} was saved while the script still ran, so it may not be the last.")
+            except Error as error:  # a full disk must not end days of training; the last save reports it again
+                print(f"pc-plugins: {error}", file=sys.stderr)
             finished = time.monotonic()
             self._due = finished + max(LEAST_PAUSE, PAUSE_PER_SECOND_WRITING * (finished - started))
 
-    def _save_or_warn(self) -> None:
-        self._timer = None
-        try:
-            self.save()
-        except Error as error:  # a full disk must not end days of training; the last save reports it again
-            print(f"pc-plugins: {error}", file=sys.stderr)
-
-    def _write(self, snapshot: Snapshot) -> None:
+    def _save(self, note: str | None) -> None:
+        snapshot = self.latest
+        assert snapshot
+        tensors = {what: _joined(named) for what, named in snapshot.tensors.items()}
+        snapshot.scores.model = fingerprint(tensors["weights"]) if "weights" in tensors else None
         record = {"evaluation": snapshot.number, "class_names": snapshot.scores.class_names}
-        weights = {key: _joined(value) for key, value in snapshot.tensors.get("weights", {}).items()}
-        snapshot.scores.model = fingerprint(weights) if weights else None
-        with ExitStack() as renames:  # all files are complete before the first takes its place
-            for what, tensors in snapshot.tensors.items():
-                temporary = renames.enter_context(writing(self.out / f"{what}.safetensors", overwrite=True))
-                joined = {key: _joined(value) for key, value in tensors.items()}
-                write_tensors(temporary, what, joined, record)
-            save_scores(snapshot.scores, self.path, overwrite=True)
+
+        def write_scores_with_note(path: Path) -> None:
+            write_scores(path, snapshot.scores, note.format(snapshot.number) if note else None)
+
+        writers: dict[str, Writer] = {self.scores_name: write_scores_with_note}
+        for what, named in tensors.items():
+            writers[f"{what}.safetensors"] = partial(write_tensors, what=what, tensors=named, record=record)
+        self.write(writers)
 
 
-def _joined(value: Tensor | list[Tensor]) -> Tensor:
-    return torch.cat(value) if isinstance(value, list) else value
+def _joined(named: Mapping[str, Tensor | list[Tensor]]) -> dict[str, Tensor]:
+    return {key: torch.cat(value) if isinstance(value, list) else value for key, value in named.items()}

@@ -1,6 +1,7 @@
 """However a script ends, control comes back with its exit status."""
 
 import gc
+import os
 import signal
 import sys
 import threading
@@ -12,6 +13,7 @@ from types import FrameType
 import torch.distributed as dist
 
 from pc_plugins.errors import Error
+from pc_plugins.hooks import forward
 from pc_plugins.hooks.wrap import Wrapper
 
 
@@ -42,8 +44,30 @@ def _print_traceback(error: Exception) -> None:
     traceback.print_exception(type(error), error, frames or error.__traceback__)
 
 
+def _is_ours(error: Exception) -> bool:
+    """Whether it arose on the forward path, and so in no code of the script's."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_globals.get("__name__") == forward.__name__ for frame, _ in frames)
+
+
 def exit_status(script: Callable[[], None]) -> int:
-    """Run the script, and print what Python would have printed of its end. Our own errors pass through."""
+    """Run the script, and print what Python would have printed of its end. Our own errors pass through.
+
+    A process that the script has forked ends here, as it would at the end of the script.
+    """
+    process = os.getpid()
+    status = 2
+    try:
+        status = _status(script)
+    finally:
+        if os.getpid() != process:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)
+    return status
+
+
+def _status(script: Callable[[], None]) -> int:
     on_main_thread = threading.current_thread() is threading.main_thread()
     previous = signal.signal(signal.SIGTERM, _terminate) if on_main_thread else None
     try:
@@ -58,6 +82,8 @@ def exit_status(script: Callable[[], None]) -> int:
         print(stop.code, file=sys.stderr)
         return 1
     except Exception as error:
+        if _is_ours(error):
+            raise
         _print_traceback(error)
         return 1
     finally:

@@ -1,5 +1,6 @@
 """`run`: a repo's own script, unmodified, under its adapter."""
 
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -16,7 +17,8 @@ from pc_plugins.plugins import registry
 from pc_plugins.plugins.lineup import Lineup
 from pc_plugins.reports.findings import Aside
 from pc_plugins.reports.report import Report
-from pc_plugins.results import Request, ResultsFolder
+from pc_plugins.request import Request
+from pc_plugins.results import ZLAP, ResultsFolder
 from pc_plugins.runner.ending import process_group_kept
 from pc_plugins.runner.repos import recognise
 from pc_plugins.runner.watched import WatchedScript
@@ -87,19 +89,21 @@ def run(
     script = Path(script)
     if not script.is_file():
         raise InputError(f"{script}: no such script")
+    given = [correction, script, *plugins, *(settings or {}).values(), *(str(arg).split("=")[-1] for arg in args)]
+    paths = [path for path in given if isinstance(path, str | os.PathLike)]
     if correction is not None and not isinstance(correction, Correction):
         correction = load_correction(correction)
     changes = [change for change in (correction, None if zla is None else ZLA(sigma=zla)) if change is not None]
 
-    with process_group_kept(), ExitStack() as registered:
+    with process_group_kept(), ExitStack() as held:
         for plugin in plugins:
-            registered.callback(registry.unregister, registry.register(plugin))
+            held.callback(registry.unregister, registry.register(plugin))
         chosen, root = recognise([*script.resolve().parents[:2], Path.cwd()], adapter, script)
         request = Request(methods, method_settings or {}, protocol, seed)
         _check_request(chosen, request, correction, zlap, features)
         lineup = Lineup(changes)
         seen = lineup.seen(chosen, None)
-        folder = ResultsFolder(out, overwrite, chosen.outputs)
+        folder = held.enter_context(ResultsFolder(out, overwrite, request, chosen.outputs, paths))
 
         watched = WatchedScript(chosen, lineup, seen, folder, features)
         status = watched.run(root, script, args, settings or {}, needs_training=zlap or zla is not None)
@@ -110,7 +114,7 @@ def run(
         inputs = request.inputs(scores, None, watched.train_scores(scores, request.needs_train))
         report = request.compare(inputs)
         watched.describe(report)
-        folder.finish(report, request, inputs)
+        folder.finish(report, inputs)
         if not is_first_rank():
             return Run(status, None, folder.path)
         if zlap and not status:
@@ -141,8 +145,8 @@ def _check_request(
 def _add_zlap(report: Report, folder: ResultsFolder, recipe: Recipe, request: Request) -> None:
     print("pc-plugins: training ZLAP on the last real and generated features", file=sys.stderr)
     zlap = train(
-        folder.path / "features.safetensors",
-        folder.path / "zlap",
+        folder.file("features.safetensors"),
+        folder.path / ZLAP,
         recipe,
         methods=["none", *report.methods],
         method_settings=request.settings,

@@ -1,13 +1,16 @@
 """A script while it runs under its adapter, and what it leaves."""
 
-from collections.abc import Mapping, Sequence
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import torch.distributed as dist
 
 from pc_plugins.errors import InputError, PatchError, some
 from pc_plugins.files.disk import sha256
-from pc_plugins.files.scores import save_scores
+from pc_plugins.files.scores import write_scores
 from pc_plugins.files.snapshots import Snapshot, SnapshotWriter
 from pc_plugins.hooks.adapter import Adapter
 from pc_plugins.hooks.attach import attach
@@ -15,6 +18,7 @@ from pc_plugins.hooks.forward import ForwardPath
 from pc_plugins.hooks.launch import Launch
 from pc_plugins.hooks.patches import Patches
 from pc_plugins.hooks.plugin import LOGIT_HOOKS, TRAIN, Plugin
+from pc_plugins.hooks.sample_sets import SampleSets
 from pc_plugins.plugins.lineup import Lineup
 from pc_plugins.plugins.recorder import Recorder
 from pc_plugins.reports.report import Report
@@ -38,8 +42,12 @@ class WatchedScript:
         self.lineup = lineup
         self.folder = folder
         self.recorder = Recorder(self._keep, next(iter(lineup.corrections), None))
+        self.sample_sets = SampleSets()
         plugins = [Plugin(self.recorder, "recorder"), *lineup.plugins]  # a plugin that fails then loses no evaluation
-        self.path = ForwardPath(adapter, plugins, seen, lineup.class_names(), keeps_features=keeps_features)
+        self.path = ForwardPath(
+            adapter, plugins, seen, lineup.class_names(), keeps_features=keeps_features, sample_sets=self.sample_sets
+        )
+        self._process = os.getpid()
         self.train: Scores | None = None
         self._without_training = ""
         self.writer: SnapshotWriter | None = None
@@ -68,11 +76,12 @@ class WatchedScript:
             if launch.settings:
                 raise InputError(f"--set {some(launch.settings)}: this adapter has no such setting")
             attach(self.path, patches)
+            patches.wrap("os:_exit", self._exit_at_once)
             try:
                 self.status = exit_status(lambda: launch.execute(script, launch.args))
             finally:
                 if self.writer:
-                    self.writer.save()
+                    self.writer.finish()
             self._score_training_samples()
         return self.status
 
@@ -86,7 +95,7 @@ class WatchedScript:
             return None
         scores = self.writer.latest.scores
         scores.name = self.adapter.name
-        scores.sha256 = sha256(self.writer.path)
+        scores.sha256 = sha256(self.folder.file(self.writer.scores_name))
         return scores
 
     def describe(self, report: Report) -> None:
@@ -106,6 +115,9 @@ class WatchedScript:
         in_training = [plugin.name for plugin in self.lineup.plugins if TRAIN in plugin.changed]
         if in_training:
             report.notes.append(f"Training logits were changed by {', then '.join(in_training)}.")
+        if self.adapter.accuracy is None:
+            report.notes.append("These figures were not checked against the script's own: the adapter has no accuracy.")
+        report.notes += self.sample_sets.notes()
         if self._without_training:
             report.notes.append(self._without_training)
         report.notes += self.launch.notes
@@ -119,11 +131,11 @@ class WatchedScript:
         except Exception as error:  # the repo's own code runs here, and may raise anything
             self._without_training = f"The training samples could not be scored: {type(error).__name__}: {error}."
         if self.train:
-            save_scores(self.train, self.folder.path / "train_scores.npz", overwrite=True)
+            self.folder.write({"train_scores.npz": partial(write_scores, scores=self.train)})
 
     def train_scores(self, test: Scores, required: bool) -> Scores | None:
         """Where the ranks share the test samples, each gets the first one's training scores."""
-        path = self.folder.path / "train_scores.npz"
+        path = self.folder.file("train_scores.npz")
         if self.train:
             self.train.sha256 = sha256(path)
         train = self.train
@@ -140,20 +152,31 @@ class WatchedScript:
         self.path.codec.describe_classes(seen, names)
 
     def _keep(self, snapshot: Snapshot) -> None:
+        if os.getpid() != self._process:  # a forked child's evaluations are not the script's own
+            return
         if self.writer is None:
             is_shared = snapshot.scores.shard.held is not None
-            self.writer = SnapshotWriter(
-                self.folder.path, f"scores.rank{world()[0]}.npz" if is_shared else "scores.npz"
-            )
+            name = f"scores.rank{world()[0]}.npz" if is_shared else "scores.npz"
+            self.writer = SnapshotWriter(self.folder.write, name)
         self.writer.keep(snapshot)
-        if is_first_rank() and self.writer.has_saved:
-            self.folder.discard_earlier()
+
+    def _exit_at_once(self, original: Callable[[int], None], status: int) -> None:
+        """Stands in for `os._exit`, after which nothing could be saved."""
+        try:
+            if os.getpid() == self._process and self.writer:
+                self.writer.finish()
+                scores = self.folder.file(self.writer.scores_name)
+                print(f"pc-plugins: the script called os._exit; compare its last evaluation, {scores}", file=sys.stderr)
+                sys.stderr.flush()
+        finally:
+            original(status)
 
     def _check_outcome(self) -> None:
         """A patch that attached to nothing, or a plugin that was never reached, is an error."""
         evaluations = self.path.evaluations
         if evaluations.disagreement:
             raise evaluations.disagreement
+        self.sample_sets.end_round()
         if not is_first_rank():
             return
         if not evaluations.count:

@@ -2,20 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from pc_plugins.errors import InputError
-from pc_plugins.files.disk import PathLike, reading, sha256, writing
-from pc_plugins.files.scores import save_scores
+from pc_plugins.files.disk import PathLike, reading, sha256
+from pc_plugins.files.folder import Writer
+from pc_plugins.files.scores import write_scores
 from pc_plugins.files.task import Task
 from pc_plugins.files.tensors import fingerprint, read_tensors, write_tensors
 from pc_plugins.files.xlsa import load_xlsa
 from pc_plugins.machine import pick_device
 from pc_plugins.reports.report import Report
-from pc_plugins.results import Request, ResultsFolder
+from pc_plugins.request import Request
+from pc_plugins.results import ResultsFolder
 from pc_plugins.scores.classes import evenly_by_class
 from pc_plugins.scores.scores import Scores
 from pc_plugins.training.classifiers import Classifier
@@ -87,36 +90,30 @@ def train(
     save_val = save_val or request.protocol == "transfer"
     device = pick_device(device)
     data = Path(data)
-    folder = ResultsFolder(out, overwrite)
-    out = folder.path
+    with ResultsFolder(out, overwrite, request, inputs=[data]) as folder:
+        features_are_kept = data.is_file()
+        if features_are_kept:
+            prepared = _from_kept_features(data, folder.path, recipe, device, save_val, overwrite)
+        else:
+            real = load_xlsa(data, embedding).task().to(device)
+            prepared = _from_real_features(real, folder.path, recipe, save_val, overwrite)
+        task = prepared.task
+        (classifier,) = fit_classifiers(task, prepared.seen, [prepared.sigma], prepared.recipe)
 
-    features_are_kept = data.is_file()
-    if features_are_kept:
-        prepared = _from_kept_features(data, out, recipe, device, save_val, overwrite)
-    else:
-        real = load_xlsa(data, embedding).task().to(device)
-        prepared = _from_real_features(real, out, recipe, save_val, overwrite)
-    task = prepared.task
-    (classifier,) = fit_classifiers(task, prepared.seen, [prepared.sigma], prepared.recipe)
+        scores = _scores(classifier, prepared, task.test_features, task.test_labels, features)
+        chosen = evenly_by_class(task.labels, prepared.seen, scores.rows)
+        train_scores = _scores(classifier, prepared, task.features[chosen], task.labels[chosen], features)
+        train_scores.name = "train_scores"
+        val_scores = prepared.choice.scores if prepared.choice else None
+        tensors = {"classifier": classifier._asdict()}
+        if not features_are_kept:
+            tensors["features"] = vars(task) | {"seen": prepared.seen}
+        _save(folder, {"scores": scores, "train_scores": train_scores, "val_scores": val_scores}, tensors)
 
-    scores = _scores(classifier, prepared, task.test_features, task.test_labels, features)
-    chosen = evenly_by_class(task.labels, prepared.seen, scores.rows)
-    train_scores = _scores(classifier, prepared, task.features[chosen], task.labels[chosen], features)
-    train_scores.name = "train_scores"
-    for kept, name in (scores, "scores.npz"), (train_scores, "train_scores.npz"):
-        save_scores(kept, out / name, overwrite=True)
-        kept.sha256 = sha256(out / name)
-    folder.discard_earlier()
-    if prepared.choice:
-        save_scores(prepared.choice.scores, out / "val_scores.npz", overwrite=True)
-    _save_tensors(out, "classifier", classifier._asdict(), task.class_names)
-    if not features_are_kept:
-        _save_tensors(out, "features", vars(task) | {"seen": prepared.seen}, task.class_names)
-
-    inputs = request.inputs(scores, prepared.choice.scores if prepared.choice else None, train_scores)
-    report = request.compare(inputs)
-    _describe_training(report, prepared, data, device)
-    folder.finish(report, request, inputs)
+        inputs = request.inputs(scores, val_scores, train_scores)
+        report = request.compare(inputs)
+        _describe_training(report, prepared, data, device)
+        folder.finish(report, inputs)
     return report
 
 
@@ -182,11 +179,19 @@ def _scores(
     )
 
 
-def _save_tensors(out: Path, what: str, fields: Mapping[str, object], class_names: list[str] | None) -> None:
-    """Write those of the fields that are tensors."""
-    tensors = {key: value for key, value in fields.items() if isinstance(value, Tensor)}
-    with writing(out / f"{what}.safetensors", overwrite=True) as temporary:
-        write_tensors(temporary, what, tensors, {"class_names": class_names})
+def _save(
+    folder: ResultsFolder, scores: Mapping[str, Scores | None], fields: Mapping[str, Mapping[str, object]]
+) -> None:
+    """Write the score files and, of each set of fields, those that are tensors."""
+    score_files = {f"{name}.npz": one for name, one in scores.items() if one}
+    writers: dict[str, Writer] = {name: partial(write_scores, scores=one) for name, one in score_files.items()}
+    record = {"class_names": score_files["scores.npz"].class_names}
+    for what, named in fields.items():
+        tensors = {key: value for key, value in named.items() if isinstance(value, Tensor)}
+        writers[f"{what}.safetensors"] = partial(write_tensors, what=what, tensors=tensors, record=record)
+    folder.write(writers)
+    for name, one in score_files.items():
+        one.sha256 = sha256(folder.file(name))
 
 
 def _describe_training(report: Report, prepared: _Prepared, data: Path, device: str) -> None:
