@@ -12,12 +12,12 @@ from pc_plugins.training.generators import generated_per_class
 
 @cache
 def trained(recipe):
-    """U, S and H without correction, H with pc and with refine under crossfit, and σ."""
+    """U, S and H without correction, H with pc under crossfit, and σ."""
     with tempfile.TemporaryDirectory() as out:
-        report = pc_plugins.train(data() / "xlsa17/CUB", out, recipe, methods="none,pc,refine")
-    none, pc, refine = report.methods.values()
+        report = pc_plugins.train(data() / "xlsa17/CUB", out, recipe, methods="none,pc")
+    none, pc = report.methods.values()
     sigma = report.run["sigma"]
-    return none.U, none.S, none.H, pc.H, refine.H, f"{sigma:g}" if sigma else ""
+    return none.U, none.S, none.H, pc.H, f"{sigma:g}" if sigma else ""
 
 
 def recipes():
@@ -40,7 +40,7 @@ def zla_cell(recipe):
 
 
 def main():
-    row("generator", "classifier", "generated samples", "ZLA", "U", "S", "H", "H with pc", "H with refine", "σ")
+    row("generator", "classifier", "generated samples", "ZLA", "U", "S", "H", "H with pc", "σ")
     for recipe in recipes():
         row(recipe.generator, recipe.classifier, generated_per_class(recipe), zla_cell(recipe), *trained(recipe))
 
