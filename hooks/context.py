@@ -98,9 +98,7 @@ class EvaluationContext:
 
     def modules(self) -> dict[str, nn.Module]:
         """Return the modules behind the scores, by the names in the adapter's `weights`."""
-        found = self._read("weights")
-        named = found if isinstance(found, Mapping) else {"model": found}
-        return {name: module for name, module in named.items() if isinstance(module, nn.Module)}
+        return named_modules(self._read("weights"))
 
     def train_scores(self, at_most: int) -> Scores | None:
         """Score the training samples with the model as it is now, while the patch is on. No plugin sees these calls.
@@ -125,3 +123,9 @@ class EvaluationContext:
     def training_data(self) -> dict[str, Any]:
         """Return what the adapter declares as `features`: the samples that ZLAP trains on. It may be empty."""
         return dict(self._read("features") or {})
+
+
+def named_modules(weights: object) -> dict[str, nn.Module]:
+    """The modules in what an adapter's `weights` reads."""
+    named = weights if isinstance(weights, Mapping) else {"model": weights}
+    return {name: module for name, module in named.items() if isinstance(module, nn.Module)}

@@ -19,6 +19,8 @@ class Evaluations:
         self.latest: Samples | None = None
         self.partial: dict[bool, Samples] = {}
         """The latest pass over the seen classes (True) or the unseen ones (False), until the other follows."""
+        self._halves: dict[bool, Samples] = {}
+        """Likewise, but kept until the model changes."""
         self.count = 0
         self.unusable = ""
         """Why the latest evaluation gave no scores, if it did not."""
@@ -45,13 +47,23 @@ class Evaluations:
                 "the two disagree, so the adapter's labels, bias or scores do not describe this code"
             )
 
-    def add(self, samples: Samples, seen: Tensor) -> Samples | None:
-        """Returns the evaluation that this pass completed, if it did."""
+    def start_over(self) -> None:
+        """Call this when the model has changed, so that two models' passes are never put together."""
+        self.partial.clear()
+        self._halves.clear()
+
+    def add(self, samples: Samples, seen: Tensor, *, replaces: bool) -> Samples | None:
+        """Returns the evaluation that this pass completed, if it did.
+
+        A pass that `replaces` its group's earlier one completes this model's evaluation again.
+        """
         assert samples.labels is not None
         of_seen = seen[samples.labels]
         with self._lock:
             if of_seen.all() or not of_seen.any():
-                self.partial[bool(of_seen[0])] = samples
+                self.partial[bool(of_seen[0])] = self._halves[bool(of_seen[0])] = samples
+                if replaces:
+                    self.partial |= self._halves
                 if len(self.partial) < 2:
                     return None
                 samples = Samples.join(list(self.partial.values()))

@@ -13,13 +13,13 @@ from pc_plugins.hooks.adapter import Adapter
 from pc_plugins.hooks.batch import BatchReader, sketch_of
 from pc_plugins.hooks.calls import Caller, Calls
 from pc_plugins.hooks.codec import Codec, Decoded
-from pc_plugins.hooks.context import Context, EvaluationContext
+from pc_plugins.hooks.context import Context, EvaluationContext, named_modules
 from pc_plugins.hooks.evaluations import Evaluations
 from pc_plugins.hooks.passes import EvaluatorPass
 from pc_plugins.hooks.plugin import EVAL, EVALUATION, FORWARD_HOOKS, TRAIN, Plugin, chain
-from pc_plugins.hooks.sample_sets import SampleSets
+from pc_plugins.hooks.sample_sets import SampleSets, Verdict
 from pc_plugins.hooks.samples import SamplerIndices, Samples
-from pc_plugins.hooks.versions import ModelVersion
+from pc_plugins.hooks.versions import ModelVersion, weights_sketch
 from pc_plugins.scores.classes import Classes, evenly_by_class
 from pc_plugins.scores.scores import Scores
 from pc_plugins.scores.shard import world
@@ -54,6 +54,7 @@ class ForwardPath:
         self.codec = Codec(adapter, seen, class_names)
         self.evaluations = Evaluations()
         self.version = ModelVersion()
+        self._evaluated_weights = b""
         self.sampler_indices = SamplerIndices()
         self._plugins = {hook: [plugin for plugin in plugins if hook in plugin.hooks] for hook in FORWARD_HOOKS}
         self._training_batches: list[Samples] | None = None
@@ -83,9 +84,11 @@ class ForwardPath:
             self._train(step)
         else:
             self.version.note_training()
-            if self.sample_sets and self.sample_sets.start_training_step():
-                self.sample_sets.remember(sketch_of(step.caller, adapter))
-            self.evaluations.partial.clear()
+            if self.sample_sets:
+                self.sample_sets.start_training_step()
+                if self.sample_sets.training.has_room:
+                    self.sample_sets.training.remember(sketch_of(step.caller, adapter))
+            self.evaluations.start_over()
             self.sampler_indices.passes.clear()
             if adapter.loss is None:
                 self._train(step)
@@ -153,17 +156,28 @@ class ForwardPath:
         seen = columns.known_seen().to(samples.logits.device)
         ids = self.sampler_indices.ids(len(samples.logits))
         of_all_ranks = samples.each_once(ids) if world()[1] > 1 and ids is not None else samples
-        if self.sample_sets and not self.sample_sets.admits(of_all_ranks, seen):
+        self._note_weights(finished.caller)
+        verdict = self.sample_sets.judge(of_all_ranks, seen) if self.sample_sets else Verdict.COUNTS
+        if verdict is Verdict.LEFT_OUT:
             return
         if self.adapter.accuracy is not None:
             self.evaluations.check(samples, seen, finished.caller.read("accuracy", self.adapter.accuracy))
 
-        complete = self.evaluations.add(of_all_ranks, seen)
+        complete = self.evaluations.add(of_all_ranks, seen, replaces=verdict is Verdict.REPLACES)
         if complete:
             self.announce(complete, finished.caller.snapshot())
         # A plugin that keeps evaluations gets this one whole before the error ends the script.
         if self.evaluations.disagreement and (complete or not self.has_listeners):
             raise self.evaluations.disagreement
+
+    def _note_weights(self, caller: Caller) -> None:
+        """A checkpoint or another module may have taken the model's place since the last pass."""
+        weights = weights_sketch(named_modules(caller.read("weights", self.adapter.weights)).values())
+        if weights != self._evaluated_weights:
+            self._evaluated_weights = weights
+            self.evaluations.start_over()
+            if self.sample_sets:
+                self.sample_sets.note_new_weights()
 
     @property
     def has_listeners(self) -> bool:

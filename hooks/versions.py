@@ -3,12 +3,23 @@
 import threading
 from collections.abc import Iterable
 
+import torch
 from torch import Tensor, nn
+
+SKETCH = 64
 
 
 def count_writes(tensors: Iterable[Tensor]) -> int:
     """A number that grows when one of the tensors is changed in place."""
     return sum(tensor._version for tensor in tensors)  # noqa: SLF001 - torch has no public record of that
+
+
+def weights_sketch(modules: Iterable[nn.Module]) -> bytes:
+    """A few values of each parameter. The same checkpoint, loaded again, gives the same."""
+    parameters = [p for module in modules for p in module.parameters() if not nn.parameter.is_lazy(p)]
+    plain = [p.detach().flatten() for p in parameters if type(p.data) is Tensor and not p.is_sparse and p.numel()]
+    values = [p[:: (len(p) // SKETCH) | 1].to("cpu", torch.float32) for p in plain if p.is_floating_point()]
+    return b"".join(part.numpy().tobytes() for part in values)
 
 
 class ModelVersion:

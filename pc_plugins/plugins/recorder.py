@@ -74,7 +74,8 @@ class Recorder:
         assert scores.labels is not None and context.predictions is not None and context.shipped is not None
         accuracy = Accuracy(scores.labels, scores.seen)
         found = accuracy.accuracies(context.predictions)
-        if found[2] > self._best[2]:
+        is_another_set = self._latest is not None and self._latest[0].rows != scores.rows
+        if found[2] > self._best[2] or is_another_set:
             self._best = found
             self._best_number = context.number
 

@@ -182,10 +182,12 @@ class WatchedScript:
         if not evaluations.count:
             needed = [target for _, target in self.adapter.targets("head", "evaluator")]
             missing = [target for target in needed if target not in self.launch.sites.attached]
-            cause = "it made no GZSL evaluation, of seen and unseen samples"
+            cause = "it made no GZSL evaluation, of seen and unseen samples with the same weights"
             if missing:
                 cause = f"it never loaded {some(missing)}"
-            raise PatchError(f"no scores were captured from this script: {cause}")
+            raise PatchError(
+                f"no scores were captured from this script: {'. '.join([cause, *self.sample_sets.notes()])}"
+            )
         if not self.writer:
             raise InputError(evaluations.unusable)
         for plugin in self.lineup.plugins:
