@@ -3,13 +3,16 @@
 import os
 import sys
 from collections.abc import Iterator, MutableMapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 from unittest import mock
 
 from pc_plugins.hooks.patches import Patches
 from pc_plugins.hooks.shutdown import ending_as_python_does
+
+_SCRIPTS_STREAMS: list[TextIO] = []
 
 
 def execute(script: Path, args: Sequence[str], patches: Patches) -> None:
@@ -31,8 +34,18 @@ def execute(script: Path, args: Sequence[str], patches: Patches) -> None:
             with ending_as_python_does():
                 exec(compile(script.read_bytes(), script, "exec", dont_inherit=True), vars(main), names)
         finally:
+            _keep_open(sys.stdout, sys.stderr)
             sys.modules["__main__"] = ours
             os.chdir(folder)
+
+
+def _keep_open(*streams: TextIO) -> None:
+    """A script may wrap the standard streams anew, and a wrapper that is collected closes what it wraps."""
+    for stream in streams:
+        if not isinstance(stream, _KeptOpen):
+            _SCRIPTS_STREAMS.append(stream)
+            with suppress(AttributeError, OSError, ValueError):
+                stream.flush()
 
 
 class _KeptOpen:
@@ -43,6 +56,9 @@ class _KeptOpen:
 
     def close(self) -> None:
         pass
+
+    def detach(self) -> BinaryIO:
+        return self._stream.buffer
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from pc_plugins.errors import InputError
 from pc_plugins.evaluation.inputs import Inputs
-from pc_plugins.files.disk import PathLike, check_free, writing
-from pc_plugins.files.folder import LIST, LOCK, OwnedFolder, Writer, listed_in
-from pc_plugins.files.tensors import save_correction
+from pc_plugins.files.disk import PathLike, check_free, sha256, writing
+from pc_plugins.files.folder import EARLIER, LIST, LOCK, OwnedFolder, Writer, listed_in
+from pc_plugins.files.tensors import is_our_tensor_file, save_correction
 from pc_plugins.fitting import fit_method
 from pc_plugins.rendering import save_report
 from pc_plugins.reports.report import Report, load_reports
@@ -60,7 +60,8 @@ class ResultsFolder:
         self.path = given.resolve()
         self._request = request
         self._outputs = [*outputs, "scores.rank*.npz"]
-        self._owned = OwnedFolder(given) if os.environ.get("RANK", "0") == "0" else None
+        is_another_rank = _has_ranks() and os.environ.get("RANK", "0") != "0"
+        self._owned = None if is_another_rank else OwnedFolder(given)
         if not self._owned:
             return
         try:
@@ -88,6 +89,10 @@ class ResultsFolder:
         if self._owned:
             self._owned.write(writers)
             return
+        if is_first_rank():
+            raise InputError(
+                f"RANK is set, but the script starts no process group, and {self.path} is the first rank's"
+            )
         for name, write in writers.items():
             with writing(self.path / name, overwrite=True) as temporary:
                 write(temporary)
@@ -97,7 +102,10 @@ class ResultsFolder:
         return self._owned.file(name) if self._owned else self.path / name
 
     def finish(self, report: Report, inputs: Inputs) -> None:
-        """Write the report, and each of its methods' corrections as `fit` gives them. Earlier results then go."""
+        """Write the report, and each of its methods' corrections as `fit` gives them.
+
+        Earlier results then go, unless the script did not end well.
+        """
         self.save_report(report)
         corrections: dict[str, Writer] = {}
         for name in report.methods:
@@ -111,13 +119,21 @@ class ResultsFolder:
         self._owned.write(corrections)
         for name, other in self._owned.renamed.items():
             report.notes.append(f"The script wrote a {name} of its own, so ours is {other}.")
+        has_failed = bool(report.run.get("status"))
+        if has_failed and self._owned.earlier():
+            report.notes.append(f"The earlier results are still in {self.path.name}/{EARLIER}.")
         self.save_report(report)
-        self._owned.discard_earlier()
+        if not has_failed:
+            self._owned.discard_earlier()
 
     def save_report(self, report: Report) -> None:
         """On the first rank."""
         if is_first_rank():
             self.write({"report.json": partial(save_report, report)})
+
+
+def _has_ranks() -> bool:
+    return int(os.environ.get("WORLD_SIZE", "1")) > 1
 
 
 def _correction_name(method: str) -> str:
@@ -130,7 +146,7 @@ def _new_folder() -> Path:
     if not ignore.exists():
         with writing(ignore, overwrite=True) as temporary:  # a checkout stays clean
             temporary.write_text("*\n")
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+    if _has_ranks():
         logs = Path(os.environ.get("TORCHELASTIC_ERROR_FILE", "")).parent.parent  # without this rank's part
         return DEFAULT / f"ranks-{zlib.crc32(f'{logs} {os.getppid()}'.encode()):08x}"
     started = time.strftime("%Y%m%d-%H%M%S")
@@ -150,14 +166,18 @@ def _nested(folder: Path) -> list[str]:
 
 
 def _unlisted_results(folder: Path, outputs: Sequence[str]) -> list[str]:
-    """Version 0.1 kept no list. Its report shows that the folder was a run's, and which corrections that wrote."""
+    """Version 0.1 kept no list. Its report, beside the scores that it was made from, shows what that run wrote."""
     if (folder / LIST).exists():
         return []
     try:
         (report,) = load_reports(folder / "report.json")
     except ValueError:
         return []
-    if not report.run:
+    scores = folder / "scores.npz"
+    has_its_scores = sha256(scores) == report.sha256 if scores.is_file() else (folder / "scores.rank0.npz").is_file()
+    if not report.run or not has_its_scores:
         return []
+    tensors = [name for name in (*FILES, *map(_correction_name, report.methods)) if is_our_tensor_file(folder / name)]
+    own = ["val_scores.npz"] if "recipe" in report.run else outputs
     nested = [f"{ZLAP}/{name}" for name in _unlisted_results(folder / ZLAP, ())]
-    return [*FILES, *outputs, *map(_correction_name, report.methods), *nested]
+    return ["report.json", "scores.npz", "scores.rank*.npz", *tensors, *own, *nested]

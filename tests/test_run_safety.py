@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import ROOT, report_in, simulated
 
 import pc_plugins
@@ -79,6 +80,52 @@ def test_force_replaces_only_what_we_wrote(cli, script, listed):
     after = contents("copy")
     assert [after.pop(name) for name in own] == [b"mine"] * 4
     assert sorted(after) == ["corrections/cs.safetensors", "report.json", "scores.npz", "weights.safetensors"]
+
+
+def test_files_that_were_removed_by_hand_are_written_again_and_stay(cli, script):
+    cli(*RUN, script())
+    before = contents("out")
+    for name in before:
+        Path("out", name).unlink()
+    assert cli(*RUN, script()).status == 0
+    assert contents("out").keys() == before.keys()
+
+
+def test_a_run_that_fails_keeps_the_earlier_results(cli, script):
+    cli(*RUN, script())
+    before = contents("out")
+    assert "still in out/earlier" in cli(*RUN, "--force", script("1 / 0")).out
+    assert contents("out/earlier") == before
+
+
+@pytest.mark.parametrize("name", ["val_scores.npz", "classifier.safetensors", "weights.safetensors"])
+def test_a_folder_of_version_0_1_gives_up_only_what_that_run_wrote(cli, refused, script, name):
+    cli(*RUN, script())
+    Path("out", folder.LIST).unlink()
+    Path("out", name).write_text("mine")
+    assert "is not as pc-plugins wrote it" in refused(*RUN, "--force", script())
+    assert Path("out", name).read_text() == "mine"
+
+
+def test_a_link_is_never_written_through(cli, refused, script):
+    cli(*RUN, script())
+    Path("out/weights.safetensors").rename("out/best.safetensors")
+    Path("out/weights.safetensors").symlink_to("best.safetensors")
+    assert "is not as pc-plugins wrote it" in refused(*RUN, "--force", script())
+
+
+@pytest.mark.parametrize("world_size", ["1", "2"])
+def test_a_stray_rank_in_the_environment_replaces_nothing(cli, script, monkeypatch, world_size):
+    cli(*RUN, script())
+    before = contents("out")
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", world_size)
+    assert cli(*RUN, script()).status == 2
+    assert contents("out") == before
+
+
+def test_two_outputs_cannot_share_a_file(refused, tmp_path):
+    assert "the same place" in refused("demo", "--save", tmp_path / "x.npz", "--json", tmp_path / "x.npz", "--force")
 
 
 @pytest.mark.parametrize("name", ["scores.npz", "corrections/cs.safetensors"])
@@ -160,6 +207,13 @@ def test_what_the_script_leaves_for_its_end_still_finds_its_classes(cli, script,
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+@pytest.mark.parametrize("raw", ["sys.stdout.buffer", "sys.stdout.detach()", "open(1, 'wb')"])
+def test_a_script_may_wrap_its_output_anew(script, raw):
+    done = process(*RUN, script(f"import io, sys; sys.stdout = io.TextIOWrapper({raw}); print('its last line')"))
+    assert done.returncode == 0
+    assert done.stdout.index(b"its last line") < done.stdout.index(b"Results are in")
+
+
 def test_a_forked_child_ends_without_a_comparison(script):
     done = process(*RUN, script("import os, sys\nif not os.fork(): sys.exit(5)\nprint('child', os.wait()[1] >> 8)"))
     assert (done.returncode, done.stdout.count(b"Protocol")) == (0, 1)
@@ -226,17 +280,59 @@ def test_a_last_pass_over_a_subset_after_more_training_is_left_out(cli, script, 
     assert pc_plugins.load_scores("out/scores.npz").logits.equal(expected.logits)
 
 
-def test_seen_sets_that_cannot_be_told_apart_are_refused_at_once_until_the_adapter_says(cli, refused, script, expected):
-    augmented = passes("test_seen", "train, noise=0.1", "test_unseen")
-    assert "sizes [450, 900] for the seen classes" in refused(
-        *RUN, script("open('ended', 'w')", augmented, source=ORDERED)
-    )
+def test_training_samples_that_vary_are_known_by_their_number(cli, script, expected):
+    each_epoch = passes("train, noise=0.1", "test_unseen", "test_seen")
+    augmented = ORDERED.replace("model.train()(x)", "model.train()(x + torch.randn(len(x), 1) * 1e-3)")
+    assert "over the training samples" in cli(*RUN, script(each_epoch=each_epoch, source=augmented)).out
+    assert pc_plugins.load_scores("out/scores.npz").rows == expected.rows
+
+
+@pytest.mark.parametrize(
+    ("other", "sizes"), [("test_seen, 300, noise=0.1", "450 and 300"), ("test_seen, noise=3", "450 and 450")]
+)
+def test_sets_that_cannot_be_told_apart_are_refused_at_once(refused, script, other, sizes):
+    each_epoch = passes("test_seen", other, "test_unseen")
+    assert f"of sizes {sizes}" in refused(*RUN, script("open('ended', 'w')", each_epoch, source=ORDERED))
     assert not Path("ended").exists()
-    adapter = "when=lambda at: len(at.evaluator.loader.dataset) != 900"
-    assert (
-        "were not checked against the script's own" in cli(*RUN, "--force", script("", augmented, adapter, ORDERED)).out
-    )
+
+
+def test_the_adapter_can_say_which_set_to_leave_out(cli, script, expected):
+    each_epoch = passes("test_seen", "test_seen, 280, noise=0.1", "test_unseen")
+    adapter = "when=lambda at: len(at.evaluator.loader.dataset) != 280"
+    assert "were not checked against the script's own" in cli(*RUN, script("", each_epoch, adapter, ORDERED)).out
     assert pc_plugins.load_scores("out/scores.npz").logits.equal(expected.logits)
+
+
+@pytest.mark.parametrize("monitored", ["test_seen, 60", "test_seen, 70, noise=0.1"], ids=["part", "validation set"])
+def test_a_test_at_the_end_replaces_what_was_monitored(cli, script, expected, monitored):
+    cli(*RUN, script(passes("test_unseen", "test_seen"), passes(monitored), source=ORDERED))
+    assert pc_plugins.load_scores("out/scores.npz").logits.sort(0).values.equal(expected.logits.sort(0).values)
+    report = report_in("out")
+    assert report["asides"]["script's pick"]["H"] == pytest.approx(report["methods"]["none"]["H"])
+
+
+@pytest.mark.parametrize(
+    "loaders", ["train, test_seen, test_unseen", "ordered(test_seen, 60), ordered(test_unseen, 50)"]
+)
+def test_a_pass_over_both_groups_is_judged_like_the_others(cli, script, expected, loaders):
+    joint = f"validate(model, DataLoader(torch.utils.data.ConcatDataset(x.dataset for x in ({loaders})), 64))"
+    assert "Left out: 1" in cli(*RUN, script(joint, passes("test_seen", "test_unseen"), source=ORDERED)).out
+    assert pc_plugins.load_scores("out/scores.npz").logits.equal(expected.logits)
+
+
+@pytest.mark.parametrize("reloads", [1, 2], ids=["once", "for each pass"])
+def test_passes_of_different_weights_are_never_put_together(cli, script, reloads):
+    load = "model.load_state_dict(Net(attributes, seen).state_dict() | best)"
+    ending = [
+        "best = {name: 0.5 * weight.detach() for name, weight in model.named_parameters()}",
+        load,
+        passes("test_unseen"),
+        load if reloads == 2 else "",
+        passes("test_seen"),
+        "torch.save([model(x.dataset.tensors[0])['log_probs'].detach() for x in (test_unseen, test_seen)], 'truth.pt')",
+    ]
+    cli(*RUN, script("\n".join(ending), passes("test_seen"), source=ORDERED))
+    assert torch.allclose(pc_plugins.load_scores("out/scores.npz").logits, torch.cat(torch.load("truth.pt")), atol=1e-4)
 
 
 def test_an_evaluator_that_counts_samples_is_accepted(cli, script):

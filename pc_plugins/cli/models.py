@@ -20,6 +20,7 @@ from pc_plugins.cli.options import (
     pairs,
 )
 from pc_plugins.cli.output import Output, Require, planned, publish
+from pc_plugins.files.disk import check_free
 
 Script = Annotated[Path, Argument(help="What you would give to python. Our options come before it.")]
 ScriptArguments = Annotated[list[str] | None, Argument(help="The script's own.")]
@@ -41,6 +42,7 @@ def demo(
     from pc_plugins.demo import demo_scores
 
     outputs = planned(None, force, (), json=json, html=html)
+    check_free([file for file in (save, save_train, *outputs.values()) if file and file != "-"], force)
     scores, training = demo_scores(seed)
     if save:
         pc_plugins.save_scores(scores, save, overwrite=force)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -34,21 +35,23 @@ def planned(
     outputs = {name: file for name, file in named.items() if file} | pairs("--format", formats)
     for name in outputs:
         lookup("format", registry.formats(), name)
-    if len({Path(file).resolve() for file in outputs.values()}) < len(outputs):
-        raise InputError("two formats cannot go to the same place")
+    if list(outputs.values()).count("-") > 1:
+        raise InputError("two outputs cannot go to the same place, the standard output")
     check_free([file for file in outputs.values() if file != "-"], force, inputs)
     return outputs
 
 
 def publish(reports: list["Report"], outputs: dict[str, str], figures: Path | None, force: bool) -> None:
     """Print the table, write each format, and exit with 1 unless every requirement is met."""
-    print(pc_plugins.render(reports), end="", file=sys.stderr if "-" in outputs.values() else sys.stdout)
+    with suppress(BrokenPipeError):  # a reader such as `head` changes neither the files nor the status
+        print(pc_plugins.render(reports), end="", file=sys.stderr if "-" in outputs.values() else sys.stdout)
     for name, file in outputs.items():
-        if file == "-":
+        if file != "-":
+            pc_plugins.save_report(reports, file, name, overwrite=force)
+            continue
+        with suppress(BrokenPipeError):
             sys.stdout.flush()
             sys.stdout.buffer.write(pc_plugins.render(reports, name).encode())  # as in a file, whatever the locale
-        else:
-            pc_plugins.save_report(reports, file, name, overwrite=force)
     if figures:
         pc_plugins.save_figures(reports, figures, overwrite=force)
     if not all(report.passed for report in reports):

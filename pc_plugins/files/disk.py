@@ -51,7 +51,11 @@ def reading(path: PathLike) -> Iterator[Path]:
 def check_free(paths: Iterable[PathLike], overwrite: bool, inputs: Iterable[PathLike | None] = ()) -> None:
     """Refuse, before any long work, to write where there is something already, and in any case over an input."""
     files = [given for given in inputs if given and os.path.isfile(given)]  # noqa: PTH113 - it takes any text
+    places = set()
     for path in map(Path, paths):
+        if path.resolve() in places:
+            raise InputError(f"two outputs cannot go to the same place, {path}")
+        places.add(path.resolve())
         if path.exists() and any(map(path.samefile, files)):
             raise InputError(f"{path} is an input of this command, and would be replaced: write somewhere else")
         if path.exists() and not path.is_file():

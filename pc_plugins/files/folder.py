@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
@@ -38,7 +39,7 @@ class OwnedFolder:
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror or error}") from error
         self._stamps = listed_in(self.path)
-        self._earlier = set(self._stamps)
+        self._earlier = set(filter(self._is_ours, self._stamps))
 
     def close(self) -> None:
         """Give the folder up, and remove it if nothing is in it."""
@@ -68,6 +69,7 @@ class OwnedFolder:
             if earlier:
                 self._earlier.update(names)
             elif names:
+                self._earlier.difference_update(names)
                 self._save_list()
 
     def write(self, writers: Mapping[str, Writer]) -> None:
@@ -78,6 +80,7 @@ class OwnedFolder:
                 for name, write in zip(names, writers.values(), strict=True):
                     write(renames.enter_context(writing(self.path / name, overwrite=True)))
                 self.set_aside(self.earlier())
+            self._earlier.difference_update(names)  # the earlier file of this name may have been removed meanwhile
             self._stamps |= {name: _stamp(self.path / name) for name in names}
             self._save_list()
 
@@ -112,14 +115,14 @@ class OwnedFolder:
 
     def _free_name(self, name: str) -> str:
         chosen = self.renamed.get(name, name)
-        while (self.path / chosen).exists() and not self._is_ours(chosen):
+        while os.path.lexists(self.path / chosen) and not self._is_ours(chosen):
             chosen = Path(chosen).with_suffix(f".pc-plugins{Path(name).suffix}").as_posix()
             self.renamed[name] = chosen
         return chosen
 
     def _is_ours(self, name: str) -> bool:
         file = self.path / name
-        return name in self._stamps and file.is_file() and self._stamps[name] == _stamp(file)
+        return file.is_file() and not file.is_symlink() and self._stamps.get(name) == _stamp(file)
 
     def _matches(self, patterns: Iterable[str]) -> list[Path]:
         return [file for pattern in patterns for file in sorted(self.path.glob(pattern)) if file.is_file()]

@@ -40,6 +40,14 @@ def read_tensors(path: Path, what: str) -> tuple[dict[str, Tensor], dict[str, An
     return safetensors.torch.load_file(path), record
 
 
+def is_our_tensor_file(path: Path) -> bool:
+    """Whether `write_tensors` wrote this file."""
+    try:
+        return "pc_plugins" in (safetensors.safe_open(path, "pt").metadata() or {})
+    except (OSError, safetensors.SafetensorError):
+        return False
+
+
 def fingerprint(tensors: Mapping[str, Tensor]) -> str:
     """A few characters that tell one model's weights from another's."""
     checksum = 0

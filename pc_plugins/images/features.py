@@ -70,7 +70,10 @@ def features(
     splits_file = out / "att_splits.mat"
     vectors_file = out / VECTORS
     maps_file = out / f"feature_map_ResNet_101_{out.resolve().name}.hdf5"
-    check_free([features_file, splits_file, vectors_file, maps_file], overwrite)
+    check_free([features_file, splits_file, vectors_file, maps_file], overwrite, [attributes, unseen, word_vectors])
+    for file, option, is_given in (vectors_file, "--word-vectors", word_vectors), (maps_file, "--maps", maps):
+        if file.exists() and not is_given:
+            raise InputError(f"{file} would no longer match the other files: move it away, or give {option}")
     if maps and not word_vectors:
         raise InputError("--maps needs --word-vectors, which TransZero reads from the same file")
     collection = Collection.read(images, attributes, unseen)
@@ -103,11 +106,6 @@ def features(
             if maps:
                 _write_maps(temporary(maps_file), collection, splits, vectors, map_chunks)
 
-    # Files that only an earlier call wrote would hold an earlier split.
-    if not maps:
-        maps_file.unlink(missing_ok=True)
-    if vectors is None:
-        vectors_file.unlink(missing_ok=True)
     shutil.rmtree(work.parent)
     return f"Wrote {out}: {_summary(collection, splits, pooled.shape[1])}."
 
