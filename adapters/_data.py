@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pc_plugins import InputError
+from pc_plugins import InputError, Launch
 
 XLSA17 = "get xlsa17 from https://datasets.d2.mpi-inf.mpg.de/xian/xlsa17.zip, or make it with `pc-plugins features`"
 
@@ -12,3 +12,9 @@ def existing(path: str | Path, advice: str) -> Path:
     if not Path(path).exists():
         raise InputError(f"{path} is missing: {advice}")
     return Path(path)
+
+
+def located(launch: Launch, path: str | Path) -> Path:
+    """A relative path counts from the working folder, or from the checkout if it leads somewhere only from there."""
+    in_checkout = launch.root / path
+    return in_checkout if in_checkout.exists() and not Path(path).exists() else Path(path)

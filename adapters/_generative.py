@@ -1,24 +1,17 @@
 """What CE-GZSL and TF-VAEGAN share: both descend from f-CLSWGAN, and keep its `CLASSIFIER` and its flags."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import torch
 
-from pc_plugins import Adapter, Calls, InputError, Launch, Shim, load_xlsa, load_xlsa_class_names
+from pc_plugins import Adapter, Calls, Shim
 
-from ._data import XLSA17, existing
+from ._generative_inputs import configure, optional_fields
 
 
 def generative(name: str, module: str, head: str, loader: str, encoder: str, shims: Sequence[Shim]) -> Adapter:
     """`encoder` is the classifier's attribute for the network that prepares the head's input."""
-
-    def configure(launch: Launch) -> None:
-        launch.args += _flags(launch, name)
-        launch.sites.wrap(f"{loader}:DATA_LOADER.read_matdataset", partial(_read, launch), optional=True)
-
     return Adapter(
         name,
         head=f"{module}:{head}.forward",
@@ -40,8 +33,8 @@ def generative(name: str, module: str, head: str, loader: str, encoder: str, shi
         weights=lambda at: {key: getattr(at.evaluator.self, key, None) for key in ("model", encoder)},
         features=_features,
         retrains=True,
-        shims=shims,
-        configure=configure,
+        shims=[*shims, optional_fields(loader)],
+        configure=partial(configure, loader),
     )
 
 
@@ -64,40 +57,3 @@ def _features(at: Calls) -> dict[str, object]:
         "test_labels": [data.test_seen_label, data.test_unseen_label],
         "attributes": data.attribute,
     }
-
-
-def _flags(launch: Launch, name: str) -> list[str]:
-    """Settings become flags, after the script's own so that they win. `data` also sets the sizes."""
-    flags: dict[str, object] = {}
-    if "data" in launch.settings:
-        path = existing(launch.settings.pop("data"), XLSA17).resolve()
-        embedding = launch.settings.get("class_embedding", "att")
-        folder = load_xlsa(path, embedding)
-        classes, width = folder.attributes.shape
-        flags = {
-            "dataroot": path.parent,
-            "dataset": path.name,
-            "class_embedding": embedding,
-            "nclass_all": classes,
-            "attSize": width,
-            "resSize": folder.features.shape[1],
-        }
-        if name == "ce-gzsl":
-            flags["nclass_seen"] = int(folder.seen.sum())
-        else:
-            flags["nz"] = width
-    flags |= launch.settings
-    launch.settings.clear()
-    return [str(word) for key, value in flags.items() for word in (f"--{key}", value)]
-
-
-def _read(launch: Launch, read: Callable[..., None], loader: object, opt: Any) -> None:
-    if launch.needs_training and not opt.gzsl:
-        raise InputError(
-            "without --gzsl this script trains no GZSL classifier, so --zla and --zlap would change nothing"
-        )
-    path = Path(opt.dataroot, opt.dataset)
-    for file in f"{opt.image_embedding}.mat", f"{opt.class_embedding}_splits.mat":
-        existing(path / file, f"{XLSA17}, and give its folder with --set data=DIR")
-    launch.classes(names=load_xlsa_class_names(path / f"{opt.class_embedding}_splits.mat"))
-    read(loader, opt)

@@ -3,7 +3,7 @@ import util
 from classifier_embed_contras import CLASSIFIER
 
 opt = util.arguments()
-torch.manual_seed(0)
+torch.manual_seed(opt.manualSeed)
 data = util.DATA_LOADER(opt)
 for epoch in range(opt.nepoch):  # noqa: B007 - `--then` may read it
     x, y = data.generate(5)

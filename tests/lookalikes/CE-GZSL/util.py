@@ -11,6 +11,7 @@ class DATA_LOADER:
         folder = f"{opt.dataroot}/{opt.dataset}"
         mat = scipy.io.loadmat(f"{folder}/{opt.image_embedding}.mat")
         mat |= scipy.io.loadmat(f"{folder}/{opt.class_embedding}_splits.mat")
+        self.fields = set(mat)
         for name, key in ("train", "trainval"), ("test_seen", "test_seen"), ("test_unseen", "test_unseen"):
             rows = mat[f"{key}_loc"].ravel().astype(int) - 1
             setattr(self, f"{name}_feature", torch.tensor(mat["features"].T[rows]).float())
@@ -33,6 +34,8 @@ def arguments():
     parser.add_argument("--class_embedding", default="att")
     parser.add_argument("--nepoch", type=int, default=2)
     parser.add_argument("--nclass_all", type=int, default=200)
+    for name in "attSize", "resSize", "manualSeed":
+        parser.add_argument(f"--{name}", type=int, default=0)
     parser.add_argument("--gzsl", type=int, default=1)
     parser.add_argument("--then", default="pass", help="a statement to run after each epoch")
     return parser.parse_known_args()[0]

@@ -5,7 +5,7 @@ import datasets.image_util as util
 import torch
 
 opt = util.arguments()
-torch.manual_seed(0)
+torch.manual_seed(opt.manualSeed)
 data = util.DATA_LOADER(opt)
 cost = torch.ones(3, requires_grad=True).cuda().mean()
 cost.backward(torch.FloatTensor([1]).cuda())
