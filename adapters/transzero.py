@@ -1,24 +1,27 @@
-"""TransZero (Chen et al. 2022): github.com/shiming-chen/TransZero."""
+"""TransZero (Chen et al. 2022): github.com/shiming-chen/TransZero, with one adapter for each of its two branches."""
 
 from collections.abc import Callable
-from pathlib import Path
-from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
+from torch.utils.data import Subset
 
-from pc_plugins import Adapter, Calls, InputError, Launch, cpu_fallback, hookimpl, reading
+from pc_plugins import Adapter, Calls, Launch, cpu_fallback, hookimpl
 
-from ._data import existing
-
-LOADERS = [f"dataset:{name}DataLoader" for name in ("CUB", "SUN", "AWA2")]
-MAPS = "make it with the repo's preprocessing.py or `pc-plugins features --maps`, and give it with --set data=PATH"
+from . import _transzero_inputs, _transzero_test_inputs
+from ._transzero_inputs import LOADERS
+from ._workers import loader_like
 
 
 @hookimpl
 def pc_adapters() -> list[Adapter]:
+    """Both branches name their model alike, and `patch()` takes the last adapter that knows a name."""
+    return [_test_branch(), _train_branch()]
+
+
+def _train_branch() -> Adapter:
     """Its scores hold a calibration of ±1, which its loss takes out again."""
-    adapter = Adapter(
+    return Adapter(
         "transzero",
         head="model:TransZero.forward",
         scores="head.result.S_pp",
@@ -37,9 +40,40 @@ def pc_adapters() -> list[Adapter]:
         train_labels="loader.self.data.train_seen.labels",
         score_train=_score_train,
         shims=[cpu_fallback, causal_flags],
-        configure=configure,
+        configure=_transzero_inputs.configure,
     )
-    return [adapter]
+
+
+def _test_branch() -> Adapter:
+    """It evaluates the published checkpoints on images, which its test loaders give in order."""
+    return Adapter(
+        "transzero-test",
+        head="model:TransZero.forward",
+        scores="head.result.embed",
+        kind="logits",
+        embedding="attributes.embed",
+        seen=lambda at: at.head.self.mask_bias[0] < 0,
+        bias="head.self.vec_bias",
+        evaluator=["utils:val_gzsl", "utils:val_zs_gzsl"],
+        labels=lambda at: _labels_of(at.evaluator.first_argument.dataset),
+        accuracy=_accuracy,
+        watch={"attributes": "model:TransZero.forward_attribute", "loader": "dataset:UNIDataloader.__init__"},
+        train_labels=lambda at: _labels_of(at.loader.self.train_set),
+        score_train=_score_train_images,
+        shims=[cpu_fallback, causal_flags],
+        configure=_transzero_test_inputs.configure,
+    )
+
+
+def _labels_of(images: Any) -> torch.Tensor:
+    """Those of a `Subset` of the repo's data set."""
+    return torch.tensor([int(images.dataset.labels[sample]) for sample in images.indices])
+
+
+def _score_train_images(at: Calls, positions: torch.Tensor) -> None:
+    data = at.loader.self
+    for images, _ in loader_like(data.test_seen_loader, Subset(data.train_set, positions.tolist())):
+        at.head.self(images.to(data.config.device))
 
 
 def _accuracy(at: Calls) -> float:
@@ -71,71 +105,3 @@ def causal_flags(launch: Launch) -> None:
         return original(*args, **{key: value for key, value in kwargs.items() if not key.endswith("_is_causal")})
 
     launch.sites.wrap("model:TransformerDecoderLayer.forward", forward, optional=True)
-
-
-def configure(launch: Launch) -> None:
-    """The scripts take their settings from wandb. A local stand-in serves them, unless `wandb=online` or `offline`."""
-    settings = dict(launch.settings)
-    launch.settings.clear()
-    mode = settings.pop("wandb", "off")
-    config_file = settings.pop("config", None)
-    maps = _maps(Path(settings.pop("data"))) if "data" in settings else None
-    sizes = _describe(launch, maps) if maps else {}
-
-    def init(original: Callable[..., object], *args: object, config: str, **kwargs: object) -> object:
-        values = _config(config_file or launch.root / config, settings, {**sizes, "device": launch.device})
-        return original(*args, config=values, mode=mode, **kwargs)
-
-    def read(original: Callable[[Any], None], loader: Any) -> None:
-        if maps:
-            loader.datadir = f"{maps.parent}/"
-            loader.dataset = maps.stem.removeprefix("feature_map_ResNet_101_")
-        existing(Path(loader.datadir, f"feature_map_ResNet_101_{loader.dataset}.hdf5"), MAPS)
-        original(loader)
-
-    if mode == "off":
-        launch.stand_in("wandb", _local_wandb())
-        launch.record["shims"]["local_wandb"] = "A stand-in for wandb reads the configuration, and contacts no server."
-    launch.sites.wrap("wandb:init", init)
-    for loader in LOADERS:
-        launch.sites.wrap(f"{loader}.read_matdataset", read, optional=True)
-
-
-def _config(file: str | Path, settings: dict[str, str], derived: dict[str, object]) -> dict[str, object]:
-    """The file's values, then those that follow from the data and the device, then the user's."""
-    import yaml
-
-    with reading(file) as path:
-        values = {key: entry["value"] for key, entry in yaml.safe_load(path.read_bytes()).items()}
-    unknown = [key for key in settings if key not in values]
-    if unknown:
-        raise InputError(f"--set {', '.join(unknown)}: {path.name} has no such setting; it has {', '.join(values)}")
-    return values | derived | {key: yaml.safe_load(text) for key, text in settings.items()}
-
-
-def _local_wandb() -> ModuleType:
-    wandb = ModuleType("wandb")
-
-    def init(config: dict[str, object], **_: object) -> None:
-        vars(wandb)["config"] = SimpleNamespace(**config)
-
-    vars(wandb).update(init=init, log=lambda *_, **__: None)
-    return wandb
-
-
-def _maps(data: Path) -> Path:
-    found = list(data.glob("feature_map_ResNet_101_*.hdf5")) if existing(data, MAPS).is_dir() else [data]
-    if len(found) != 1 or not found[0].match("feature_map_ResNet_101_*.hdf5"):
-        raise InputError(f"{data} must be, or hold, exactly one feature_map_ResNet_101_<NAME>.hdf5: {MAPS}")
-    return found[0]
-
-
-def _describe(launch: Launch, maps: Path) -> dict[str, int]:
-    import h5py
-
-    with reading(maps), h5py.File(maps) as file:
-        if "w2v_att" not in file or file["feature_map"].shape[1:] != (2048, 14, 14):
-            raise InputError("TransZero needs word vectors, and 2048 x 14 x 14 maps as a ResNet-50 or -101 gives them")
-        launch.classes(names=list(file["class_names"].asstr()) if "class_names" in file else None)
-        classes, attributes = file["att"].shape
-        return {"num_class": classes, "num_attribute": attributes}

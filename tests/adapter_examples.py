@@ -2,10 +2,11 @@
 
 import inspect
 from types import SimpleNamespace
+from unittest import mock
 
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, Subset, TensorDataset
 
 from pc_plugins.testing import Example
 
@@ -74,6 +75,29 @@ def transzero():
 
     logits = model(features.expand(-1, -1, 14, 14))["S_pp"] - model.vec_bias
     return Example(model, lambda: eval_zs_gzsl(loader, model, "cpu")[1::-1], logits, labels, SEEN, loss)
+
+
+def transzero_test():
+    import utils
+    from model import TransZero
+
+    layers = {"ec_layer": 1, "dc_layer": 1, "common_dim": 16, "dim_feedforward": 16, "dropout": 0.1, "heads": 1}
+    config = SimpleNamespace(dim_f=2048, dim_v=300, num_class=6, num_attribute=4, normalize_V=False, tf_SAtt=True)
+    vars(config).update({f"tf_{key}": value for key, value in layers.items()})
+    vars(config).update(batch_size=5, device="cpu", zsl_task="GZSL")
+    backbone = nn.Sequential(nn.Upsample(14), nn.Identity(), nn.Identity())
+    with mock.patch("torchvision.models.resnet101", return_value=backbone):
+        model = TransZero(config).eval()
+    for parameter in model.att, model.V, model.W_1:
+        nn.init.normal_(parameter)
+    model.mask_bias.data = torch.ones(1, 6).index_fill(1, SEEN, -1)
+    features, labels, *_ = rows(24, 2048, 1, 1)
+    images = TensorDataset(features, labels)
+    images.labels = labels
+    seen, unseen = (DataLoader(Subset(images, torch.isin(labels, x).nonzero()[:, 0]), 5) for x in (SEEN, UNSEEN))
+    loader = SimpleNamespace(test_seen_loader=seen, test_unseen_loader=unseen, seenclasses=SEEN, unseenclasses=UNSEEN)
+    logits = model(features)["embed"] - model.vec_bias
+    return Example(model, lambda: utils.eval_zs_gzsl(config, loader, model)[1::-1], logits, labels, SEEN)
 
 
 class Patches(nn.Module):

@@ -17,6 +17,7 @@ import pc_plugins
 ROOT = Path(__file__).parents[1]
 LOOKALIKES = ROOT / "tests" / "lookalikes"
 REPOS = {"ce-gzsl": "CE-GZSL", "tf-vaegan": "tfvaegan", "transzero": "TransZero", "psvma": "PSVMA"}
+REPOS["transzero-test"] = "TransZero-test"
 METHODS = ["none", "cs", "pc", "match", "refine"]
 
 

@@ -1,11 +1,20 @@
 """The scripts get the settings, data and weights that the user asked for. Most tests run on a stand-in and a clone."""
 
+import json
+import os
+import pickle
+import shutil
 import subprocess
+import tracemalloc
 from argparse import Namespace
+from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import scipy.io
+import torch
+import torchvision
 from helpers import LOOKALIKES, checkout, report_in, write_xlsa, xlsa_arrays
 
 import pc_plugins
@@ -109,3 +118,124 @@ def test_the_seed_of_the_generative_repos(ran, root, repo, xlsa):
     assert record["seed"] == 1
     assert ran(*small(root, repo, "--manualSeed=1", data=xlsa))[1].equal(first)
     assert not ran(*small(root, repo, data=xlsa, seed=2))[1].equal(first)
+
+
+@pytest.fixture
+def transzero(root, image_folder, real):
+    short = {"data": image_folder, "epochs": 1} | ({"batch_size": 12} if real else {})
+    return lambda **settings: command(root("TransZero") / "train_cub.py", **short | settings)
+
+
+@both
+def test_transzeros_settings(ran, refused, transzero):
+    record, first = ran(*transzero(seed=1, lambda_reg="5e-5", config="wandb_config/cub_gzsl.yaml"))
+    assert (record["seed"], record["config"]["lambda_reg"], record["config"]["num_class"]) == (1, 5e-5, 6)
+    assert ran(*transzero(random_seed=1, lambda_reg="0.00005"))[1].equal(first)
+    assert not ran(*transzero(seed=2, lambda_reg="5e-5"))[1].equal(first)
+    assert "is a number" in refused(*transzero(lambda_reg="small"))
+    assert "differ" in refused(*transzero(seed=1, random_seed=2))
+
+
+@both
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_feature_maps_on_disk_give_the_same_bits(ran, transzero, image_folder, compression):
+    (source,) = image_folder.glob("*.hdf5")
+    with h5py.File(source) as old, h5py.File(source.name, "w") as new:
+        for name in old:
+            new.create_dataset(name, data=old[name], compression=compression if name == "feature_map" else None)
+        size = old["feature_map"].nbytes
+
+    def run(maps):
+        tracemalloc.start()  # it sees NumPy's arrays
+        try:
+            test = ran(*transzero(data=source.name, maps=maps))[1]
+            return test, pc_plugins.load_scores("out/train_scores.npz").logits[:], tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    ran(*transzero())  # imports are no part of the peak
+    in_memory, on_disk = run("memory"), run("disk")
+    assert on_disk[0].equal(in_memory[0])
+    assert on_disk[1].equal(in_memory[1])
+    assert on_disk[2] < size < in_memory[2]
+
+
+@pytest.fixture
+def published(root, real, image_folder, monkeypatch):
+    """The test branch, a checkpoint in the published layout, and a small network in the ResNet-101's place."""
+
+    def resnet101(weights=None):
+        if weights:
+            raise OSError("there is no network")
+        layers = torch.nn.AdaptiveAvgPool2d(14), torch.nn.Conv2d(3, 2048, 1), torch.nn.Identity(), torch.nn.Identity()
+        return torch.nn.Sequential(*layers)
+
+    monkeypatch.setattr(torchvision.models, "resnet101", resnet101)
+    torch.manual_seed(0)
+    folder = pc_plugins.load_xlsa(image_folder)
+    state = {"att": folder.attributes, "mask_bias": 1.0 - 2 * folder.seen[None], "weight_ce": torch.eye(6)}
+    state |= {"V": torch.randn(3, 8), "W_1": torch.randn(8, 2048)}
+    if real:
+        config = json.loads((root("TransZero-test") / "config/CUB_GZSL.json").read_text())
+        config = type("Config", (), config | {"num_class": 6, "tf_aux_embed": True})
+        with pc_plugins.upstream(root("TransZero"), device="cpu"):
+            from model import TransZero
+
+            classes = folder.seen.nonzero()[:, 0], (~folder.seen).nonzero()[:, 0]
+            state = TransZero(config, folder.attributes, torch.randn(3, 300), *classes).state_dict()
+    backbone = resnet101().state_dict()
+
+    def make(state=state, config="config/CUB_GZSL.json", **settings):
+        torch.save(state, "published.pth")
+        torch.save(backbone, "resnet.pth")
+        usual = {"data": image_folder, "checkpoint": "published.pth", "resnet": "resnet.pth", "num_workers": 0}
+        settings = {name: value for name, value in (usual | settings).items() if value is not None}
+        return command(root("TransZero-test") / "test.py", f"--config={config}", img_size=32, **settings)
+
+    return make, state
+
+
+@both
+def test_transzeros_published_checkpoints(ran, published):
+    make, state = published
+    record, logits = ran(*make())
+    assert (record["adapter"], record["checkpoint"], record["resnet"]) == (
+        "transzero-test",
+        "published.pth",
+        "resnet.pth",
+    )
+    assert "as shipped" in report_in("out")["asides"]
+    shutil.copy("out/weights.safetensors", "kept.safetensors")
+    assert ran(*make(checkpoint="kept.safetensors", resnet=None))[1].equal(logits)
+    assert ran(*make({f"module.{key}": value for key, value in state.items()}))[1].equal(logits)
+    assert ran(*make(state | {"W_9": torch.zeros(1)}, unused="W_9"))[1].equal(logits)
+
+
+@both
+def test_a_transzero_checkpoint_loads_whole_or_is_refused(refused, published):
+    make, state = published
+    assert "it lacks W_1" in refused(*make({key: value for key, value in state.items() if key != "W_1"}))
+    assert "no place for W_9" in refused(*make(state | {"W_9": torch.zeros(1)}))
+    assert "att ([2], not [6, 3])" in refused(*make(state | {"att": torch.zeros(2)}))
+    assert "other classes" in refused(*make(state | {"mask_bias": -state["mask_bias"]}))
+    assert "no state dict" in refused(*make([1, 2]))
+    assert "it lacks 1.weight" in refused(*make(resnet="published.pth"))
+    assert "--set resnet=FILE" in refused(*make(resnet=None))
+    assert "_GZSL.json" in refused(*make(zsl_task="CZSL"))
+    assert "trains nothing" in refused(*make(seed=1))
+
+
+@pytest.mark.parametrize("real", [True])
+def test_the_test_branch_reads_its_own_lists(ran, refused, published, image_folder):
+    make, _ = published
+    logits = ran(*make())[1]
+    folder = pc_plugins.load_xlsa(image_folder)
+    images = Path(folder.image_files[0]).parents[1]
+    splits = scipy.io.loadmat(image_folder / "att_splits.mat")
+    lists = {name: value.ravel() - 1 for name, value in splits.items() if name.endswith("_loc")}
+    lists |= {"image_files": [os.path.relpath(x, images) for x in folder.image_files], "labels": folder.labels.numpy()}
+    lists |= {"seenclasses": folder.seen.nonzero()[:, 0], "unseenclasses": (~folder.seen).nonzero()[:, 0]}
+    Path("lists.pkl").write_bytes(pickle.dumps(lists))
+    own = {"data": None, "pkl_path": "lists.pkl", "num_class": 6, "num_attribute": 3}
+    assert ran(*make(images=images, **own))[1].equal(logits)
+    assert "--set images=DIR" in refused(*make(**own))

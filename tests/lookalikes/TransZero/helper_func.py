@@ -4,7 +4,8 @@ import torch
 @torch.no_grad()
 def _accuracy(rows, labels, classes, package):
     predicted = []
-    for batch in rows.split(package["batch_size"]):
+    for start in range(0, rows.size()[0], package["batch_size"]):
+        batch = rows[start : start + package["batch_size"]]
         scores = package["model"](batch.to(package["device"]))["S_pp"]
         predicted.append(scores.argmax(1))
         scores.zero_()  # evaluators write into the scores

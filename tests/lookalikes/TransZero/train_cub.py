@@ -6,7 +6,7 @@ from model import TransZero
 
 wandb.init(project="stand-in", config="wandb_config/cub_gzsl.yaml")
 config = wandb.config
-torch.manual_seed(0)
+torch.manual_seed(config.random_seed)
 data = CUBDataLoader(".", config.device, is_balance=config.balance)
 model = TransZero(config, data.att, None, data.seenclasses, data.unseenclasses).to(config.device)
 optimizer = torch.optim.Adam(model.parameters(), 0.01)

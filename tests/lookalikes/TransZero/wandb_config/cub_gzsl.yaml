@@ -4,6 +4,10 @@ dim_f:
   value: 2048
 epochs:
   value: 200
+random_seed:
+  value: 0
+lambda_reg:
+  value: 0.005
 balance:
   value: False
 device:

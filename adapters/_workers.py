@@ -1,0 +1,17 @@
+"""Loader workers that are not forked. They start a new Python, which has none of our patches."""
+
+import multiprocessing
+import os
+
+from torch.utils.data import DataLoader, Dataset
+
+
+def keep_checkout_clean() -> None:
+    """Such workers import the repo again, and must leave no bytecode there. The run restores the environment."""
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+
+
+def loader_like(loader: DataLoader, images: Dataset) -> DataLoader:
+    """A loader for use after the script. Workers that are not forked would then run our caller's program again."""
+    forks = multiprocessing.get_start_method() == "fork"
+    return DataLoader(images, loader.batch_size, num_workers=loader.num_workers if forks else 0)
