@@ -1,37 +1,75 @@
 """The paths and sizes that PSVMA hard-codes, taken from `--set` instead."""
 
 import hashlib
+import os
+import random
 import sys
+from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import IO, Any
 
 import numpy as np
+import torch
 
-from pc_plugins import InputError, Launch, XlsaFolder, load_checkpoint, load_weights, load_word_vectors, load_xlsa
+from pc_plugins import InputError, Launch, XlsaFolder, load_word_vectors, load_xlsa
 
-from ._data import XLSA17, existing
+from ._data import XLSA17, existing, located
+from ._psvma_weights import NET, redirect_weights
+from ._settings import Flags, on_options, overridden, pop_seed, refuse_training_options
+from ._workers import keep_checkout_clean
 
-NET = "models.modeling.PSVMAModel.PSVMANet"
 OUTPUT = "psvma"
 """The folder for the script's log and checkpoint, inside the results folder."""
-VIT = "timm/vit_base_patch16_224.augreg2_in21k_ft_in1k"
-VIT_FILE = "../../pretrain_model_vit/vit_base_patch16_224.pth"
-CHECKPOINT = "checkpoints/best_model_cub.pth"
-SETTINGS = ("data", "images", "checkpoint", "vit", "w2v", "groups")
+SETTINGS = ("data", "images", "w2v", "groups")
+PUBLISHED = {(717, 102): "SUN", (50, 85): "AwA2", (200, 312): "CUB"}
+"""PSVMA's names for the data sets, by their numbers of classes and attributes."""
 
 
 def configure(launch: Launch) -> None:
     """Take every setting: those that are not ours are keys of PSVMA's config."""
+    only_evaluates = launch.script is not None and launch.script.name == "test.py"
+    if only_evaluates:
+        refuse_training_options(launch)
+    else:
+        _redirect_seed(launch, pop_seed(launch))
+    redirect_weights(launch, only_evaluates)
+    keep_checkout_clean()
     inputs = _Inputs(launch)
-    if launch.script and launch.script.name == "test.py":
-        if launch.needs_training:
-            raise InputError("test.py trains nothing, so --zla would change nothing")
-        advice = "train one or download one from the links in PSVMA's README, and give it with --set checkpoint=FILE"
-        launch.record["checkpoint"] = str(existing(inputs.given.get("checkpoint", CHECKPOINT), advice))
+    on_options(launch, "config_file", inputs.adjust)
     launch.sites.wrap("yacs.config:CfgNode.freeze", inputs.freeze)
-    launch.sites.wrap("torch:load", inputs.load)
+
+
+def _redirect_seed(launch: Launch, seed: int | None) -> None:
+    """The script seeds these generators with a constant, just before it builds its model."""
+
+    def build(original: Callable[..., object], *args: object, **kwargs: object) -> object:
+        if seed is not None:
+            torch.manual_seed(seed)
+            np.random.seed(seed)
+            random.seed(seed)
+        launch.record["seed"] = torch.initial_seed()
+        return original(*args, **kwargs)
+
+    launch.sites.wrap(f"{NET}:build_PSVMANet", build, optional=seed is None)
+
+
+def _flattened(cfg: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A config's values, under keys such as `TEST.GAMMA`."""
+    values = {}
+    for key, value in cfg.items():
+        values.update(_flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value})
+    return values
+
+
+def _assign(cfg: dict[str, Any], values: dict[str, Any]) -> None:
+    for key, value in values.items():
+        *sections, name = key.split(".")
+        node = cfg
+        for section in sections:
+            node = node[section]
+        node[name] = value
 
 
 class _Inputs:
@@ -40,28 +78,49 @@ class _Inputs:
         self.given = {key: launch.settings.pop(key) for key in SETTINGS if key in launch.settings}
         self.config = dict(launch.settings)
         launch.settings.clear()
+        self.uses_default_file = False
+
+    def adjust(self, options: Namespace, flags: Flags) -> None:
+        """Find the config file, and tell the script its rank, which torchrun leaves in the environment."""
+        chosen = flags(self.launch.args)
+        if "local_rank" not in chosen:
+            options.local_rank = int(os.environ.get("LOCAL_RANK", "0"))
+        if options.config_file:
+            advice = "give one of the repo's config/*.yaml with --config-file"
+            options.config_file = str(existing(located(self.launch, options.config_file), advice))
+            self.launch.record["config_file"] = options.config_file
+            self.uses_default_file = "config_file" not in chosen
 
     def freeze(self, original: Callable[[Any], None], cfg: Any) -> None:
         """The scripts call it once their modules are imported and their file is merged, before any long work."""
+        tuned_for = cfg.DATASETS.NAME
         # Its logger deletes the log of an earlier run, and its trainer overwrites the checkpoint.
-        cfg.merge_from_list(["MODEL.DEVICE", self.launch.device, "OUTPUT_DIR", str(self.launch.out / OUTPUT)])
-        try:
-            cfg.merge_from_list([word for pair in self.config.items() for word in pair])
-        except (AssertionError, ValueError) as error:
-            raise InputError(f"--set: {error}; use {', '.join(SETTINGS)}, device, or a key of PSVMA's config") from None
+        ours = {"MODEL.DEVICE": self.launch.device, "OUTPUT_DIR": str(self.launch.out / OUTPUT)}
+        values = overridden(_flattened(cfg) | ours, self.config, "PSVMA's config")
+        _assign(cfg, values)
         original(cfg)
+        self.launch.record["config"] = values
 
-        name = cfg.DATASETS.NAME
         build = sys.modules["data.build"]
-        default = Path(build.ImgDatasetParam.DATASETS["dataroot"], name)
+        default = Path(build.ImgDatasetParam.DATASETS["dataroot"], cfg.DATASETS.NAME)
         path = existing(self.given.get("data", default), f"{XLSA17}, and give it with --set data=DIR")
-        folder = load_xlsa(path)
+        folder = load_xlsa(path, "att")
+        classes, attributes = folder.attributes.shape
+        published = PUBLISHED.get((classes, attributes))
+        if self.uses_default_file and published != tuned_for and "TEST.GAMMA" not in self.config:
+            raise InputError(
+                f"the script's default config is tuned for {tuned_for}, and {path} is other data: give the script "
+                "--config-file config/<NAME>.yaml, or choose γ with --set TEST.GAMMA=VALUE"
+            )
+        name = published or cfg.DATASETS.NAME
+        self.launch.notes.append(f"Data: {path}, with γ = {cfg.TEST.GAMMA:g} as shipped.")
         self.launch.classes(seen=folder.seen, names=folder.class_names)
         loadmat = build.io.loadmat
         vars(build)["io"] = SimpleNamespace(loadmat=lambda file: loadmat(str(path / Path(file).name)))
         self._redirect_images(folder, name, build.ImgDatasetParam.DATASETS)
         self._redirect_sizes(folder)
-        self._redirect_vectors(folder, Path(cfg.MODEL.ATTENTION.W2V_PATH, f"{name}_attribute.pkl"), sys.modules[NET])
+        vectors = located(self.launch, Path(cfg.MODEL.ATTENTION.W2V_PATH, f"{name}_attribute.pkl"))
+        self._redirect_vectors(folder, vectors, sys.modules[NET])
 
     def _redirect_images(self, folder: XlsaFolder, name: str, roots: dict[str, str]) -> None:
         paths_are_whole = folder.image_files and Path(folder.image_files[0]).is_file()
@@ -106,29 +165,3 @@ class _Inputs:
             return vectors
 
         vars(net).update(open=lambda _, mode: path.open(mode), pickle=SimpleNamespace(load=load))
-
-    def load(self, original: Callable[..., object], file: object, *args: object, **kwargs: object) -> object:
-        """Stands in for `torch.load`."""
-        if file == CHECKPOINT:
-            checkpoint = self.given.get("checkpoint", CHECKPOINT)
-            return load_weights(checkpoint) if checkpoint.endswith(".safetensors") else load_checkpoint(checkpoint)
-        if file != VIT_FILE:
-            return original(file, *args, **kwargs)
-        on_disk = self.given.get("vit") or (VIT_FILE if Path(VIT_FILE).exists() else None)
-        self.launch.record["vit"] = on_disk or VIT
-        return load_checkpoint(on_disk or _download())
-
-
-def _download() -> str:
-    import huggingface_hub
-
-    cached = huggingface_hub.try_to_load_from_cache(VIT, "model.safetensors")
-    if isinstance(cached, str):
-        return cached
-    print(f"pc-plugins: fetching {VIT} from huggingface.co; --set vit=FILE avoids that", file=sys.stderr)
-    try:
-        return huggingface_hub.hf_hub_download(VIT, "model.safetensors")
-    except OSError as error:
-        raise InputError(
-            f"{VIT} cannot be fetched from huggingface.co: give its weights with --set vit=FILE"
-        ) from error

@@ -2,17 +2,23 @@
 
 import copy
 import importlib.util
+import os
+import sys
+import tempfile
 from collections.abc import Callable
-from contextlib import nullcontext
-from types import ModuleType, SimpleNamespace
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, Subset
+from torch.utils.data import Subset
 
 from pc_plugins import Adapter, Batches, Calls, InputError, Launch, Rewrite, cpu_fallback, hookimpl, visible_gpus
 
-from ._psvma_inputs import NET, OUTPUT, configure
+from . import _apex
+from ._psvma_inputs import OUTPUT, configure
+from ._psvma_weights import NET
+from ._workers import loader_like
 
 
 @hookimpl
@@ -42,7 +48,7 @@ def pc_adapters() -> list[Adapter]:
         score_train=_score_train,
         counts=_counts,
         outputs=[f"{OUTPUT}/*"],
-        shims=[cpu_fallback, visible_gpus, no_apex, relu_copy],
+        shims=[cpu_fallback, visible_gpus, no_apex, relu_copy, several_ranks],
         configure=configure,
     )
     return [adapter]
@@ -60,7 +66,7 @@ def _score_train(at: Calls, positions: torch.Tensor) -> None:
     images = copy.copy(at.data.result[0].dataset)
     images.transforms = getattr(test.dataloadr.dataset, "transforms", None)
     chosen = Subset(images, positions.tolist())
-    for batch in DataLoader(chosen, test.dataloadr.batch_size, num_workers=test.dataloadr.num_workers):
+    for batch in loader_like(test.dataloadr, chosen):
         at.head.self(batch[0].to(test.device), seen_att=test.att, att_all=test.att_all)
 
 
@@ -69,14 +75,36 @@ def no_apex(launch: Launch) -> bool:
     if importlib.util.find_spec("apex") and importlib.util.find_spec("apex.amp"):
         return False
 
-    def initialize(model: object, optimizer: object, opt_level: str) -> tuple[object, object]:
-        if opt_level != "O0":
-            raise InputError("DTYPE float16 needs NVIDIA's apex: install it, or use float32")
-        return model, optimizer
-
     apex = ModuleType("apex")
-    vars(apex)["amp"] = SimpleNamespace(initialize=initialize, scale_loss=lambda loss, _: nullcontext(loss))
+    vars(apex)["amp"] = _apex
     launch.stand_in("apex", apex)
+
+    # Loader workers that are not forked import the script again. They get our import path, but not our modules.
+    folder = launch.sites.enter_context(tempfile.TemporaryDirectory())
+    Path(folder, "apex.py").write_text(f"import {_apex.__name__} as amp\n")
+    sys.path.insert(0, folder)
+    return True
+
+
+def several_ranks(launch: Launch) -> bool:
+    """Under torchrun the model's unused layer is allowed for, and ranks on the CPU talk through gloo."""
+    if int(os.environ.get("WORLD_SIZE", "1")) < 2:
+        return False
+    if ":" in launch.device and int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > 1:
+        raise InputError(f"--set device={launch.device} puts every rank on one GPU: use CUDA_VISIBLE_DEVICES instead")
+    on_cpu = launch.device == "cpu"
+
+    def join(original: Callable[..., None], backend: str | None = None, *args: object, **kwargs: object) -> None:
+        original("gloo" if on_cpu else backend, *args, **kwargs)
+
+    def parallel(original: Callable[..., None], *args: object, **kwargs: object) -> None:
+        kwargs["find_unused_parameters"] = True
+        if on_cpu:
+            kwargs.update(device_ids=None, output_device=None)
+        original(*args, **kwargs)
+
+    launch.sites.wrap("torch.distributed:init_process_group", join)
+    launch.sites.wrap("torch.nn.parallel:DistributedDataParallel.__init__", parallel)
     return True
 
 

@@ -5,19 +5,23 @@ import os
 import pickle
 import shutil
 import subprocess
+import sys
 import tracemalloc
 from argparse import Namespace
 from pathlib import Path
 
 import h5py
+import huggingface_hub
 import numpy as np
 import pytest
 import scipy.io
 import torch
 import torchvision
-from helpers import LOOKALIKES, checkout, report_in, write_xlsa, xlsa_arrays
+from helpers import LOOKALIKES, checkout, printed, report_in, us, write_xlsa, xlsa_arrays
+from test_distributed import torchrun
 
 import pc_plugins
+from pc_plugins.adapters._psvma_weights import AUTHORS_VIT, OTHER_VIT
 
 SMALL = {
     "CE-GZSL": "CE_GZSL.py --nepoch 1 --batch_size 64 --nz 8 --embedSize 8 --ngh 8 --ndh 8 --nhF 8 --syn_num 5",
@@ -239,3 +243,155 @@ def test_the_test_branch_reads_its_own_lists(ran, refused, published, image_fold
     own = {"data": None, "pkl_path": "lists.pkl", "num_class": 6, "num_attribute": 3}
     assert ran(*make(images=images, **own))[1].equal(logits)
     assert "--set images=DIR" in refused(*make(**own))
+
+
+SMALL_PSVMA = """
+import dataclasses, multiprocessing, os
+from pc_plugins import hookimpl
+from pc_plugins.adapters import psvma
+
+START = os.environ.get("START")
+if START:
+    multiprocessing.set_start_method(START, force=True)
+
+def small(launch):
+    def vit(init, *args, **kwargs):
+        init(*args, **kwargs | {"depth": 2})
+
+    def loader(init, *args, num_workers=0, **kwargs):
+        init(*args, num_workers=min(num_workers, int(bool(START))), **kwargs)
+
+    launch.sites.wrap("torch.utils.data:DataLoader.__init__", loader)
+    if (launch.root / "framework.png").exists():
+        launch.sites.wrap("models.modeling.backbone_vit.vit_model:VisionTransformer.__init__", vit)
+
+@hookimpl
+def pc_adapters():
+    (adapter,) = psvma.pc_adapters()
+    return [dataclasses.replace(adapter, name="small", shims=[*adapter.shims, small])]
+"""
+
+
+@pytest.fixture
+def psvma(root, real, image_folder, tmp_path):
+    """The real model gets an untrained ViT of two blocks, at most one loader worker, and two images of a class."""
+    state = {"head.weight": torch.zeros(1)}
+    data = shutil.copytree(image_folder, tmp_path / "data", ignore=shutil.ignore_patterns("*.hdf5"))
+    if real:
+        import timm
+
+        state = timm.create_model("vit_base_patch16_224", depth=2).state_dict()
+        labels = pc_plugins.load_xlsa(data).labels.numpy()
+        splits = {key: value for key, value in scipy.io.loadmat(data / "att_splits.mat").items() if key[0] != "_"}
+        for name in "trainval_loc", "test_seen_loc", "test_unseen_loc":
+            of = labels[splits[name].ravel() - 1]
+            splits[name] = np.concatenate([splits[name][of == label][:2] for label in np.unique(of)])
+        scipy.io.savemat(data / "att_splits.mat", splits)
+    torch.save(state, tmp_path / "vit.pth")
+    (tmp_path / "small.py").write_text(SMALL_PSVMA)
+    short = {"SOLVER.MAX_EPOCH": 1, "DATALOADER.N_BATCH": 2, "DATASETS.WAYS": 1, "DATASETS.SHOTS": 2} if real else {}
+
+    def make(script, *args, **settings):
+        settings = {"data": data, "vit": "vit.pth", "TEST.GAMMA": 0} | short | settings
+        run, *rest = command(root("PSVMA") / script, *args, **{k: v for k, v in settings.items() if v is not None})
+        return run, "--plugin=small.py", *rest
+
+    yield make
+    for file in [*tmp_path.rglob("*.pth"), *tmp_path.rglob("*.safetensors")]:
+        file.unlink()
+
+
+@both
+def test_a_psvma_checkpoint_loads_whole_or_is_refused(ran, refused, psvma):
+    logits = ran(*psvma("train.py"))[1]
+    state = pc_plugins.load_weights("out/weights.safetensors")["model"]
+    torch.save({"model": {f"module.{key}": value for key, value in state.items()}}, "ranks.pth")
+    assert ran(*psvma("test.py", checkpoint="ranks.pth"))[1].sort(0).values.allclose(logits.sort(0).values, atol=1e-5)
+    key, value = state.popitem()
+    torch.save({"model": state | {"other": value}}, "partial.pth")
+    assert f"lacks {key}; the model has no place for other" in refused(*psvma("test.py", checkpoint="partial.pth"))
+    assert "partial.pth does not fit VisionTransformer" in refused(*psvma("train.py", vit="partial.pth"))
+    assert "is for test.py" in refused(*psvma("train.py", checkpoint="ranks.pth"))
+
+
+@pytest.mark.parametrize("real", [False])
+def test_a_checkpoint_that_an_edited_script_never_loads_is_refused(ran, refused, psvma, tmp_path):
+    ran(*psvma("train.py"))
+    shutil.copy("out/psvma/best_model.pth", "edited.pth")
+    script = shutil.copytree(LOOKALIKES / "PSVMA", tmp_path / "fork") / "test.py"
+    script.write_text(script.read_text().replace("checkpoints/best_model_cub", "edited"))
+    assert "vit.pth was never loaded" in refused(*psvma(script, checkpoint="vit.pth"))
+
+
+@both
+def test_psvmas_seed(ran, psvma, real):
+    record, plain = ran(*psvma("train.py"))
+    assert record["seed"] == (12345 if real else 0)
+    assert ran(*psvma("train.py", seed=record["seed"]))[1].equal(plain)
+    record, other = ran(*psvma("train.py", seed=7))
+    assert record["seed"] == 7
+    assert not other.equal(plain)
+
+
+@pytest.mark.parametrize("real", [False])
+@pytest.mark.parametrize("available", [[AUTHORS_VIT, OTHER_VIT], [OTHER_VIT], []])
+def test_psvma_starts_from_the_authors_vit_where_that_can_be_had(cli, psvma, monkeypatch, available):
+    def download(name, _):
+        if name not in available:
+            raise FileNotFoundError(name)
+        return "vit.pth"
+
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    done = cli(*psvma("train.py", vit=None))
+    if available:
+        assert f"ViT: {available[0]}" in done.out
+        assert report_in("out")["run"]["vit"] == available[0]
+    else:
+        assert (done.status, "--set vit=FILE" in done.err) == (2, True)
+
+
+@both
+def test_psvmas_default_config_is_refused_on_other_data(ran, refused, psvma, real, tmp_path):
+    script = "train.py"
+    if not real:
+        fork = shutil.copytree(LOOKALIKES / "PSVMA", tmp_path / "fork")
+        (fork / "common.py").write_text((fork / "common.py").read_text().replace("=None", "='config/sun.yaml'"))
+        (fork / "config").mkdir()
+        for name, gamma in ("sun", 1.5), ("awa2", 3.5):
+            (fork / f"config/{name}.yaml").write_text(f"TEST:\n  GAMMA: {gamma}")
+        script = fork / script
+    no_gamma = {"TEST.GAMMA": None}
+    assert "tuned for SUN" in refused(*psvma(script, **no_gamma))
+    assert "is a number" in refused(*psvma(script, **{"TEST.GAMMA": "high"}))
+    assert ran(*psvma(script, "--config-file=config/awa2.yaml", **no_gamma))[0]["config"]["TEST.GAMMA"] == 3.5
+    assert ran(*psvma(script, **{"TEST.GAMMA": "5e-5"}))[0]["config"]["TEST.GAMMA"] == 5e-5
+
+
+@both
+@pytest.mark.parametrize("start", ["spawn", "forkserver"])
+def test_psvma_with_workers_that_are_not_forked(psvma, tmp_path, start):
+    words = [sys.executable, "-m", "pc_plugins", *map(str, psvma("train.py"))]
+    done = subprocess.run(words, cwd=tmp_path, env=os.environ | {"START": start}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert us(report_in(tmp_path / "out")["asides"]["as shipped"]) == printed(done.stdout)[0]
+    assert (tmp_path / "out/train_scores.npz").exists()
+
+
+@pytest.mark.parametrize("real", [False])
+def test_psvma_is_told_its_rank(cli, psvma, monkeypatch):
+    monkeypatch.setenv("LOCAL_RANK", "3")
+    assert "rank 3" in cli(*psvma("train.py")).out
+    assert "rank 1" in cli(*psvma("train.py", "--local_rank=1")).out
+
+
+@pytest.mark.parametrize("real", [True])
+def test_psvma_under_torchrun(ran, psvma, tmp_path, monkeypatch):
+    monkeypatch.setattr("test_distributed.SCRIPT", Path(pc_plugins.__file__).parent)  # the ranks import this copy
+    torchrun(tmp_path, "-m", "--", "pc_plugins", *psvma("train.py"))
+    shared = report_in("out")
+    shards = [pc_plugins.load_scores(f"out/scores.rank{rank}.npz").logits[:].clone() for rank in (0, 1)]
+    shutil.move("out", "ranks")
+    logits = ran(*psvma("test.py", checkpoint="ranks/weights.safetensors"))[1]
+    assert torch.cat(shards).sort(0).values.allclose(logits.sort(0).values, atol=1e-4)
+    assert shared["methods"]["none"]["H"] == pytest.approx(report_in("out")["methods"]["none"]["H"])

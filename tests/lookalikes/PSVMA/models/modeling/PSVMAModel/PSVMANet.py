@@ -2,6 +2,7 @@ import pickle
 
 import torch
 from models.modeling import utils
+from models.modeling.backbone_vit.vit_model import VisionTransformer
 from torch import nn
 
 
@@ -33,9 +34,9 @@ class PSVMANet(nn.Module):
         return {"Cls_loss": nn.functional.cross_entropy(scores, label), "bias_loss": other} if self.training else scores
 
 
-def build(cfg):
+def build_PSVMANet(cfg):
     info = utils.get_attributes_info(cfg.DATASETS.NAME)
-    assert "head.weight" in torch.load("../../pretrain_model_vit/vit_base_patch16_224.pth")
+    VisionTransformer().load_state_dict(torch.load("../../pretrain_model_vit/vit_base_patch16_224.pth"), strict=False)
     with open(f"{cfg.MODEL.ATTENTION.W2V_PATH}/{cfg.DATASETS.NAME}_attribute.pkl", "rb") as file:  # noqa: PTH123
         vectors = pickle.load(file)
     return PSVMANet(None, 0, info["input_dim"], info["n"], info["m"], info["g"], vectors).to(cfg.MODEL.DEVICE)

@@ -1,0 +1,5 @@
+from torch import nn
+
+
+class VisionTransformer(nn.Module):
+    """It has no weights, so a file with only a head fits it."""
