@@ -18,7 +18,6 @@ from pc_plugins import InputError, Launch, XlsaFolder, load_word_vectors, load_x
 from ._data import XLSA17, existing, located
 from ._psvma_weights import NET, redirect_weights
 from ._settings import Flags, on_options, overridden, pop_seed, refuse_training_options
-from ._workers import keep_checkout_clean
 
 OUTPUT = "psvma"
 """The folder for the script's log and checkpoint, inside the results folder."""
@@ -35,7 +34,6 @@ def configure(launch: Launch) -> None:
     else:
         _redirect_seed(launch, pop_seed(launch))
     redirect_weights(launch, only_evaluates)
-    keep_checkout_clean()
     inputs = _Inputs(launch)
     on_options(launch, "config_file", inputs.adjust)
     launch.sites.wrap("yacs.config:CfgNode.freeze", inputs.freeze)

@@ -14,7 +14,6 @@ from pc_plugins import InputError, Launch, XlsaFolder, load_xlsa
 from ._data import XLSA17, existing, located
 from ._settings import Flags, on_options, overridden, refuse_training_options
 from ._weights import LoadCheck, check_fit, read_state
-from ._workers import keep_checkout_clean
 
 _ALIASES = {"checkpoint": "saved_model", "images": "dataset_path"}
 _BACKBONE = "resnet101."
@@ -23,7 +22,6 @@ _BACKBONE = "resnet101."
 def configure(launch: Launch) -> None:
     """Take every setting: those that are not ours are keys of the script's JSON file."""
     refuse_training_options(launch)
-    keep_checkout_clean()
     inputs = _Inputs(launch)
 
     def find_config(options: Namespace, _: Flags) -> None:

@@ -1,14 +1,8 @@
 """Loader workers that are not forked. They start a new Python, which has none of our patches."""
 
 import multiprocessing
-import os
 
 from torch.utils.data import DataLoader, Dataset
-
-
-def keep_checkout_clean() -> None:
-    """Such workers import the repo again, and must leave no bytecode there. The run restores the environment."""
-    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
 
 
 def loader_like(loader: DataLoader, images: Dataset) -> DataLoader:

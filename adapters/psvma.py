@@ -47,7 +47,7 @@ def pc_adapters() -> list[Adapter]:
         train_labels="data.result.3.train_label",
         score_train=_score_train,
         counts=_counts,
-        outputs=[f"{OUTPUT}/*"],
+        outputs=[f"{OUTPUT}/results.log", f"{OUTPUT}/best_model.pth"],
         shims=[cpu_fallback, visible_gpus, no_apex, relu_copy, several_ranks],
         configure=configure,
     )

@@ -61,7 +61,7 @@ class Launch:
         self.device = pick_device(self.settings.pop("device", None))
         if ":" in self.device:
             self.sites.enter_context(torch.cuda.device(self.device))
-        self.sites.enter_context(mock.patch.dict(os.environ))
+        self.sites.enter_context(mock.patch.dict(os.environ, PYTHONDONTWRITEBYTECODE="1"))  # for loader workers
         self.sites.enter_context(mock.patch.multiple(sys, path=[str(self.root), *sys.path], dont_write_bytecode=True))
         self.sites.callback(self._put_back, self._set_aside())
         used = [shim for shim in shims if shim(self) is not False]

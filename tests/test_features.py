@@ -88,6 +88,11 @@ def test_an_interrupted_run_resumes(cli, refused, command, monkeypatch, tmp_path
     np.testing.assert_allclose(load_xlsa("out").features, load_xlsa("unbroken").features, atol=0.02)
     assert "--force" in refused(*command)
 
+    np.save("out/attribute_w2v.npy", np.ones((2, 3)))
+    assert "move it away" in refused(*command, "--force")
+    assert "is an input" in refused(*command, "--force", "--word-vectors", "out/attribute_w2v.npy")
+    assert np.load("out/attribute_w2v.npy").shape == (2, 3)
+
 
 def test_features_equal_a_plain_timm_loop(images, tmp_path, monkeypatch):
     import timm

@@ -15,7 +15,7 @@ Methods = Annotated[
     str | None, Option(metavar="cs,pc", help="The methods to compare.  [default: all that can be fitted]")
 ]
 Seed = Annotated[
-    int, Option(min=0, max=2**32 - 1, metavar="N", help="For our own random draws; a script keeps its own seed.")
+    int, Option(min=0, max=2**32 - 1, metavar="N", help="For our own random draws. --set seed=N is for a script's.")
 ]
 Plugins = Annotated[list[Path] | None, Option("--plugin", metavar="FILE", help="Load a plugin from a Python file.")]
 

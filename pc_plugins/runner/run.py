@@ -72,7 +72,7 @@ def run(
         method_settings: Their settings, as `compare` takes them.
         protocol: `crossfit`, beside which the inductive figures are shown, `inductive`, `unlabelled` or `oracle`.
         features: Keep the vectors that the scores were made from, which `anchor` then reads.
-        seed: Of the comparison. The script keeps its own.
+        seed: Of the comparison. The setting `seed` is the script's.
         overwrite: Replace the results of an earlier run in `out`.
 
     Returns:
