@@ -114,7 +114,7 @@ class SampleSets:
         if self._has_changed:
             notes.append("The script evaluated several sets of samples. The one that came last is compared.")
         if "seen" in self._current and self._has_training_size(self._current["seen"]):
-            notes.append("There are as many seen samples as in an epoch of training: check that they are the test set.")
+            notes.append("The seen samples are about as many as one epoch trains on: check that they are the test set.")
         return notes
 
     def _reason_to_leave_out(self, found: _Set) -> str | None:

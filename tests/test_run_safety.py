@@ -107,6 +107,15 @@ def test_a_folder_of_version_0_1_gives_up_only_what_that_run_wrote(cli, refused,
     assert Path("out", name).read_text() == "mine"
 
 
+def test_an_edit_in_the_middle_of_a_large_file_is_noticed(tmp_path):
+    owner = folder.OwnedFolder(tmp_path)
+    owner.write({"weights": lambda path: path.write_bytes(bytes(2**23))})
+    (tmp_path / "weights").write_bytes(bytes(2**22) + b"1" + bytes(2**22 - 1))
+    with pytest.raises(pc_plugins.InputError, match="is not as pc-plugins wrote it"):
+        owner.check_names(["weights"])
+    owner.close()
+
+
 def test_a_link_is_never_written_through(cli, refused, script):
     cli(*RUN, script())
     Path("out/weights.safetensors").rename("out/best.safetensors")

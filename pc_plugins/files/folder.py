@@ -1,6 +1,5 @@
 """A folder with one owner at a time, and a list of the files that pc-plugins wrote there. No other file is touched."""
 
-import hashlib
 import json
 import os
 import threading
@@ -11,13 +10,12 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from pc_plugins.errors import InputError, some
-from pc_plugins.files.disk import check_free, reading, writing
+from pc_plugins.files.disk import check_free, reading, sha256, writing
 
 LIST = ".pc-plugins.json"
 LOCK = ".pc-plugins.lock"
 EARLIER = "earlier"
 """Where the results that are being replaced wait until the new ones are complete."""
-ENDS = 2**20
 Writer = Callable[[Path], object]
 
 
@@ -101,6 +99,7 @@ class OwnedFolder:
             file.rename(self.path / moved)
             self._stamps[moved] = self._stamps.pop(name)
             self._earlier = self._earlier - {name} | {moved}
+            self._save_list()
             self._remove_empty(file.parent)
 
     def discard_earlier(self) -> None:
@@ -122,7 +121,8 @@ class OwnedFolder:
 
     def _is_ours(self, name: str) -> bool:
         file = self.path / name
-        return file.is_file() and not file.is_symlink() and self._stamps.get(name) == _stamp(file)
+        is_listed = name in self._stamps and file.is_file() and not file.is_symlink()
+        return is_listed and _is_unchanged(file, self._stamps[name])
 
     def _matches(self, patterns: Iterable[str]) -> list[Path]:
         return [file for pattern in patterns for file in sorted(self.path.glob(pattern)) if file.is_file()]
@@ -151,10 +151,15 @@ def listed_in(folder: Path) -> dict[str, str]:
 
 
 def _stamp(file: Path) -> str:
-    """Of the size and both ends, so that it survives a copy of the folder and costs little for large weights."""
-    size = file.stat().st_size
-    with file.open("rb") as content:
-        digest = hashlib.sha256(content.read(ENDS))
-        content.seek(max(ENDS, size - ENDS))
-        digest.update(content.read())
-    return f"{size} {digest.hexdigest()[:32]}"
+    return f"{_size_and_time(file)} {sha256(file)}"
+
+
+def _is_unchanged(file: Path, stamp: str) -> bool:
+    """The content is read only if the time differs, as it does in a copy of the folder."""
+    size_and_time, _, digest = stamp.rpartition(" ")
+    return size_and_time == _size_and_time(file) or digest == sha256(file)
+
+
+def _size_and_time(file: Path) -> str:
+    status = file.stat()
+    return f"{status.st_size} {status.st_mtime_ns}"
