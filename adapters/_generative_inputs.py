@@ -15,14 +15,15 @@ import numpy as np
 from pc_plugins import InputError, Launch, Shim, load_xlsa, load_xlsa_class_names
 
 from ._data import XLSA17, existing
-from ._settings import Flags, on_options, pop_seed
+from ._settings import Flags, on_options, pop_seed, typed
 
 
 def configure(loader: str, launch: Launch) -> None:
     """Take every setting: those that are not ours become flags. `loader` is the module of `DATA_LOADER`."""
-    data = existing(launch.settings.pop("data"), XLSA17).resolve() if "data" in launch.settings else None
+    data = existing(launch.settings.pop("data"), XLSA17).absolute() if "data" in launch.settings else None
     seed = pop_seed(launch)
-    settings = [f"--{name}={value}" for name, value in launch.settings.items()]
+    texts = dict(launch.settings)
+    settings = [f"--{name}={text}" for name, text in texts.items()]
     launch.settings.clear()
     seeding = [] if seed is None else [f"--manualSeed={seed}"]
     sources = [list(launch.args), settings, seeding]
@@ -30,6 +31,9 @@ def configure(loader: str, launch: Launch) -> None:
 
     def adjust(options: Namespace, flags: Flags) -> None:
         chosen = _merged([flags(words) for words in sources])
+        for name, text in texts.items():
+            if isinstance(chosen.get(name), bool):  # to argparse's type=bool, "false" is true
+                setattr(options, name, typed(name, text, current=True))
         if data:
             _follow_data(launch, data, options, chosen)
 
@@ -54,7 +58,7 @@ def _follow_data(launch: Launch, data: Path, options: Namespace, chosen: dict[st
 
     derive(dataroot=str(data.parent), dataset=data.name)
     path = Path(options.dataroot, options.dataset)
-    if path.resolve() != data:
+    if path.resolve() != data.resolve():
         existing(path, f"your --dataroot or --dataset wins over --set data={data}, so drop the one or the other")
         launch.notes.append(f"--dataroot or --dataset won over --set data={data}.")
     embeddings = [file.name.removesuffix("_splits.mat") for file in path.glob("*_splits.mat")]
@@ -63,10 +67,11 @@ def _follow_data(launch: Launch, data: Path, options: Namespace, chosen: dict[st
     folder = load_xlsa(path, options.class_embedding, options.image_embedding)
     classes, width = folder.attributes.shape
     sizes = {"nclass_all": classes, "attSize": width, "resSize": folder.features.shape[1]}
+    sizes["nclass_seen"] = int(folder.seen.sum())
     for name, size in sizes.items():
         if chosen.get(name, size) != size:
             raise InputError(f"--{name} is {chosen[name]}, but {' and '.join(_files(options))} in {path} give {size}")
-    derive(**sizes, nclass_seen=int(folder.seen.sum()))
+    derive(**sizes)
     if "latent_size" in options:  # TF-VAEGAN's noise stands in for its latent code, which is as wide as the attributes
         derive(nz=width)
 

@@ -16,7 +16,7 @@ import torch
 from pc_plugins import InputError, Launch, XlsaFolder, load_word_vectors, load_xlsa
 
 from ._data import XLSA17, existing, located
-from ._psvma_weights import NET, redirect_weights
+from ._psvma_weights import NET, check_split, check_word_vectors, redirect_weights
 from ._settings import Flags, on_options, overridden, pop_seed, refuse_training_options
 
 OUTPUT = "psvma"
@@ -24,6 +24,10 @@ OUTPUT = "psvma"
 SETTINGS = ("data", "images", "w2v", "groups")
 PUBLISHED = {(717, 102): "SUN", (50, 85): "AwA2", (200, 312): "CUB"}
 """PSVMA's names for the data sets, by their numbers of classes and attributes."""
+IGNORED = dict.fromkeys(
+    ["MODEL.WEIGHT", "MODEL.BACKBONE.PRETRAINED", "PRETRAINED_MODELS"],
+    "PSVMA never reads it; see --set vit and checkpoint",
+)
 
 
 def configure(launch: Launch) -> None:
@@ -33,6 +37,10 @@ def configure(launch: Launch) -> None:
         refuse_training_options(launch)
     else:
         _redirect_seed(launch, pop_seed(launch))
+    ignored = IGNORED | ({"MODEL.SCALE": "the checkpoint holds the scale"} if only_evaluates else {})
+    for key, why in ignored.items():
+        if key in launch.settings:
+            raise InputError(f"--set {key} would change nothing: {why}")
     redirect_weights(launch, only_evaluates)
     inputs = _Inputs(launch)
     on_options(launch, "config_file", inputs.adjust)
@@ -70,6 +78,16 @@ def _assign(cfg: dict[str, Any], values: dict[str, Any]) -> None:
         node[name] = value
 
 
+def _check_outputs_are_free(config: dict[str, Any]) -> None:
+    """The results folder has moved the files of the usual names aside. A config may name others."""
+    if os.environ.get("RANK", "0") != "0":
+        return
+    for key in "LOG_FILE_NAME", "MODEL_FILE_NAME":
+        file = Path(config["OUTPUT_DIR"], config.get(key, ""))
+        if file.is_file():
+            raise InputError(f"{file} exists, and PSVMA would replace it: move it, or write somewhere else")
+
+
 class _Inputs:
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
@@ -77,6 +95,9 @@ class _Inputs:
         self.config = dict(launch.settings)
         launch.settings.clear()
         self.uses_default_file = False
+        groups = self.given.get("groups", "1")
+        if not groups.isdecimal() or not int(groups):
+            raise InputError(f"--set groups={groups}: groups is a whole number above 0")
 
     def adjust(self, options: Namespace, flags: Flags) -> None:
         """Find the config file, and tell the script its rank, which torchrun leaves in the environment."""
@@ -98,6 +119,7 @@ class _Inputs:
         _assign(cfg, values)
         original(cfg)
         self.launch.record["config"] = values
+        _check_outputs_are_free(values)
 
         build = sys.modules["data.build"]
         default = Path(build.ImgDatasetParam.DATASETS["dataroot"], cfg.DATASETS.NAME)
@@ -119,6 +141,7 @@ class _Inputs:
         self._redirect_sizes(folder)
         vectors = located(self.launch, Path(cfg.MODEL.ATTENTION.W2V_PATH, f"{name}_attribute.pkl"))
         self._redirect_vectors(folder, vectors, sys.modules[NET])
+        check_split(self.launch, folder.seen)
 
     def _redirect_images(self, folder: XlsaFolder, name: str, roots: dict[str, str]) -> None:
         paths_are_whole = folder.image_files and Path(folder.image_files[0]).is_file()
@@ -149,7 +172,8 @@ class _Inputs:
     def _redirect_vectors(self, folder: XlsaFolder, default: Path, net: ModuleType) -> None:
         """Checkpoints do not hold the word vectors, and other vectors change their scores, so the report names them."""
         advice = "run the repo's extract_attribute_w2v script, or give a .pkl or .npy file with --set w2v=FILE"
-        path = existing(self.given.get("w2v") or folder.word_vectors or default, advice)
+        from_data = None if "MODEL.ATTENTION.W2V_PATH" in self.config else folder.word_vectors
+        path = existing(self.given.get("w2v") or from_data or default, advice)
         attributes = folder.attributes.shape[1]
         own_reader = net.pickle.load  # a .pkl is left to it
 
@@ -158,6 +182,7 @@ class _Inputs:
             if len(vectors) != attributes:
                 raise InputError(f"{path} has {len(vectors)} word vectors, but there are {attributes} attributes")
             digest = hashlib.sha256(np.ascontiguousarray(vectors, np.float32).data).hexdigest()
+            check_word_vectors(self.launch, digest)
             self.launch.record["word_vectors"] = {"file": str(path), "sha256": digest}
             self.launch.notes.append(f"Word vectors: {path} (SHA-256 {digest[:12]}).")
             return vectors

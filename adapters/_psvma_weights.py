@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from pc_plugins import InputError, Launch
+from pc_plugins import InputError, Launch, load_reports, load_scores
 
 from ._data import existing, located
 from ._weights import LoadCheck, check_fit, read_state
@@ -21,11 +21,44 @@ CHECKPOINT = "checkpoints/best_model_cub.pth"
 
 def redirect_weights(launch: Launch, only_evaluates: bool) -> None:
     """Take the settings `vit` and `checkpoint`."""
-    _redirect_vit(launch, launch.settings.pop("vit", None))
+    vit = launch.settings.pop("vit", None)
     if only_evaluates:
+        _serve(launch, VIT_FILE, _unused_head)  # the checkpoint holds the whole ViT
         _redirect_checkpoint(launch, launch.settings.pop("checkpoint", located(launch, CHECKPOINT)))
     elif "checkpoint" in launch.settings:
         raise InputError("--set checkpoint is for test.py: training cannot start from a checkpoint")
+    else:
+        _redirect_vit(launch, vit)
+
+
+def check_split(launch: Launch, seen: torch.Tensor) -> None:
+    """Refuse to test kept weights on unseen classes that they were trained on."""
+    kept = _kept_beside_checkpoint(launch, "scores.npz")
+    trained_on = load_scores(kept).seen if kept else seen
+    if trained_on.shape == seen.shape and (trained_on & ~seen).any():
+        raise InputError(f"{launch.record['checkpoint']} was trained on some of this data's unseen classes")
+
+
+def check_word_vectors(launch: Launch, digest: str) -> None:
+    """Refuse to test kept weights with other word vectors than their own."""
+    kept = _kept_beside_checkpoint(launch, "report.json")
+    own = load_reports(kept)[0].run.get("word_vectors") if kept else None
+    if own and own["sha256"] != digest:
+        raise InputError(f"{launch.record['checkpoint']} needs the word vectors in {own['file']}: give --set w2v=FILE")
+
+
+def _kept_beside_checkpoint(launch: Launch, name: str) -> Path | None:
+    """A file in the results folder that the checkpoint is from, if it is still there."""
+    checkpoint = Path(launch.record.get("checkpoint", ""))
+    for kept, folder in ("weights.safetensors", checkpoint.parent), ("psvma/best_model.pth", checkpoint.parent.parent):
+        if checkpoint.match(kept) and (folder / name).is_file():
+            return folder / name
+    return None
+
+
+def _unused_head() -> dict[str, torch.Tensor]:
+    """The script deletes these two from its ViT."""
+    return dict.fromkeys(["head.weight", "head.bias"], torch.empty(0))
 
 
 def _serve(launch: Launch, hard_coded: str, content: Callable[[], object]) -> None:
@@ -66,7 +99,7 @@ def _redirect_vit(launch: Launch, given: str | None) -> None:
         launch.notes.append(f"ViT: {name}{caveat}.")
         state = read_state(path)
         loading.expect(partial(check_fit, name, state, spare=["head.*"]))
-        return dict.fromkeys(["head.weight", "head.bias"], torch.empty(0)) | state  # the script deletes these two
+        return _unused_head() | state
 
     _serve(launch, VIT_FILE, content)
 

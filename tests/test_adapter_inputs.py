@@ -108,11 +108,27 @@ def test_a_folder_without_the_unused_fields_loads_in_python_too(root, real, xlsa
 
 @both
 @generative
-def test_flags_that_cannot_work_are_refused(refused, root, repo, xlsa):
+def test_flags_that_cannot_work_are_refused(refused, real, root, repo, xlsa):
     assert "--attSize is 7" in refused(*small(root, repo, "--attSize=7", data=xlsa))
+    if real and repo == "CE-GZSL":
+        assert "--nclass_seen is 5" in refused(*small(root, repo, "--nclass_seen=5", data=xlsa))
     assert "given twice" in refused(*small(root, repo, "--manualSeed=1", data=xlsa, seed=2))
     assert "wins over --set data" in refused(*small(root, repo, "--dataset=other", data=xlsa))
     assert "whole number" in refused(*small(root, repo, data=xlsa, seed=-1))
+
+
+@both
+@generative
+def test_a_link_to_the_data_keeps_its_name(ran, root, repo, xlsa, tmp_path):
+    (tmp_path / "linked").mkdir()
+    (tmp_path / "linked/CUB").symlink_to(xlsa)
+    config = ran(*small(root, repo, "--dataset=CUB", data="linked/CUB"))[0]["config"]
+    assert Path(config["dataroot"], config["dataset"]).samefile(xlsa)
+
+
+@pytest.mark.parametrize("real", [True])
+def test_false_is_false_for_a_flag_of_type_bool(ran, root, xlsa):
+    assert ran(*small(root, "CE-GZSL", data=xlsa, preprocessing="false"))[0]["config"]["preprocessing"] is False
 
 
 @both
@@ -312,6 +328,39 @@ def test_a_psvma_checkpoint_loads_whole_or_is_refused(ran, refused, psvma):
     assert f"lacks {key}; the model has no place for other" in refused(*psvma("test.py", checkpoint="partial.pth"))
     assert "partial.pth does not fit VisionTransformer" in refused(*psvma("train.py", vit="partial.pth"))
     assert "is for test.py" in refused(*psvma("train.py", checkpoint="ranks.pth"))
+
+
+@both
+def test_kept_weights_need_no_vit_but_their_own_vectors_and_split(ran, refused, psvma, tmp_path):
+    logits = ran(*psvma("train.py"))[1]
+    shutil.move("out", "train")
+    kept = {"checkpoint": "train/weights.safetensors", "vit": None}
+    assert ran(*psvma("test.py", **kept))[1].sort(0).values.allclose(logits.sort(0).values, atol=1e-5)
+    np.save("other.npy", -np.load(tmp_path / "data/attribute_w2v.npy"))
+    assert "needs the word vectors in" in refused(*psvma("test.py", w2v="other.npy", **kept))
+    trained = pc_plugins.load_scores("train/scores.npz")
+    other_split = pc_plugins.Scores(trained.logits[:].clone(), trained.labels, seen=~trained.seen)
+    pc_plugins.save_scores(other_split, "train/scores.npz", overwrite=True)
+    assert "trained on some of this data's unseen" in refused(*psvma("test.py", **kept))
+
+
+@pytest.mark.parametrize("real", [True])
+def test_psvma_settings_that_would_be_ignored_or_lose_a_file_are_refused(refused, psvma, tmp_path):
+    assert "never reads it" in refused(*psvma("train.py", **{"MODEL.WEIGHT": "last.pth"}))
+    assert "whole number" in refused(*psvma("train.py", groups=1.5))
+    assert "mine/" in refused(*psvma("train.py", **{"MODEL.ATTENTION.W2V_PATH": tmp_path / "mine"}))
+    (tmp_path / "out/psvma").mkdir(parents=True, exist_ok=True)
+    (tmp_path / "out/psvma/awa.log").write_text("mine")
+    assert "would replace it" in refused(*psvma("train.py", LOG_FILE_NAME="awa.log"))
+
+
+@pytest.mark.parametrize("real", [False])
+def test_a_refused_run_keeps_track_of_the_checkpoint_that_it_moved(ran, refused, psvma):
+    ran(*psvma("train.py"))
+    refused(*psvma("train.py", typo=1))
+    assert Path("out/earlier/psvma/best_model.pth").exists()
+    ran(*psvma("train.py"))
+    assert not Path("out/earlier").exists()
 
 
 @pytest.mark.parametrize("real", [False])
