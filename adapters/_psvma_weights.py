@@ -7,10 +7,10 @@ from pathlib import Path
 
 import torch
 
-from pc_plugins import InputError, Launch, load_reports, load_scores
+from pc_plugins import InputError, Launch, load_scores
 
 from ._data import existing, located
-from ._weights import LoadCheck, check_fit, read_state
+from ._weights import LoadCheck, beside_checkpoint, check_fit, read_state, recorded_with_checkpoint
 
 NET = "models.modeling.PSVMAModel.PSVMANet"
 AUTHORS_VIT = "timm/vit_base_patch16_224.orig_in21k_ft_in1k"
@@ -33,7 +33,7 @@ def redirect_weights(launch: Launch, only_evaluates: bool) -> None:
 
 def check_split(launch: Launch, seen: torch.Tensor) -> None:
     """Refuse to test kept weights on unseen classes that they were trained on."""
-    kept = _kept_beside_checkpoint(launch, "scores.npz")
+    kept = beside_checkpoint(launch, "scores.npz")
     trained_on = load_scores(kept).seen if kept else seen
     if trained_on.shape == seen.shape and (trained_on & ~seen).any():
         raise InputError(f"{launch.record['checkpoint']} was trained on some of this data's unseen classes")
@@ -41,19 +41,9 @@ def check_split(launch: Launch, seen: torch.Tensor) -> None:
 
 def check_word_vectors(launch: Launch, digest: str) -> None:
     """Refuse to test kept weights with other word vectors than their own."""
-    kept = _kept_beside_checkpoint(launch, "report.json")
-    own = load_reports(kept)[0].run.get("word_vectors") if kept else None
+    own = recorded_with_checkpoint(launch).get("word_vectors")
     if own and own["sha256"] != digest:
         raise InputError(f"{launch.record['checkpoint']} needs the word vectors in {own['file']}: give --set w2v=FILE")
-
-
-def _kept_beside_checkpoint(launch: Launch, name: str) -> Path | None:
-    """A file in the results folder that the checkpoint is from, if it is still there."""
-    checkpoint = Path(launch.record.get("checkpoint", ""))
-    for kept, folder in ("weights.safetensors", checkpoint.parent), ("psvma/best_model.pth", checkpoint.parent.parent):
-        if checkpoint.match(kept) and (folder / name).is_file():
-            return folder / name
-    return None
 
 
 def _unused_head() -> dict[str, torch.Tensor]:

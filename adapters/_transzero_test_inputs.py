@@ -13,10 +13,12 @@ from pc_plugins import InputError, Launch, XlsaFolder, load_xlsa
 
 from ._data import XLSA17, existing, located
 from ._settings import Flags, on_options, overridden, refuse_training_options
-from ._weights import LoadCheck, check_fit, read_state
+from ._weights import LoadCheck, check_fit, read_state, recorded_with_checkpoint
 
 _ALIASES = {"checkpoint": "saved_model", "images": "dataset_path"}
 _BACKBONE = "resnet101."
+_NOT_IN_WEIGHTS = "tf_heads", "tf_SAtt", "normalize_V"
+"""Settings that change the scores, although the same weights load under each value."""
 
 
 def configure(launch: Launch) -> None:
@@ -64,6 +66,10 @@ class _Inputs:
         self.launch.record["config"] = dict(vars(config))
         self.launch.notes.append(f"Data: {self.data or config.pkl_path}.")
         self._redirect_checkpoint(config.saved_model)
+        trained_with = recorded_with_checkpoint(self.launch).get("config", {})
+        for key in _NOT_IN_WEIGHTS:
+            if key in trained_with and trained_with[key] != getattr(config, key):
+                raise InputError(f"{config.saved_model} needs --set {key}={trained_with[key]}, as in its training")
         original(config)
 
     def _redirect_splits(self, folder: XlsaFolder) -> None:

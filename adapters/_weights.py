@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Size, Tensor, nn
 
-from pc_plugins import InputError, Launch, load_checkpoint
+from pc_plugins import InputError, Launch, load_checkpoint, load_reports
 
 _WRAPPERS = "model", "state_dict", "model_state_dict", "module", "_orig_mod"
 """What training code puts around a state dict, as a key or as a prefix of every key."""
@@ -58,6 +58,21 @@ def check_fit(
 def _listed(keys: list[str]) -> str:
     shown = ", ".join(keys[:_KEYS_SHOWN])
     return shown if len(keys) <= _KEYS_SHOWN else f"{shown} and {len(keys) - _KEYS_SHOWN} more"
+
+
+def beside_checkpoint(launch: Launch, name: str) -> Path | None:
+    """A file in the results folder that the run's checkpoint is from, if it is still there."""
+    checkpoint = Path(launch.record.get("checkpoint", ""))
+    for kept, folder in ("weights.safetensors", checkpoint.parent), ("psvma/best_model.pth", checkpoint.parent.parent):
+        if checkpoint.match(kept) and (folder / name).is_file():
+            return folder / name
+    return None
+
+
+def recorded_with_checkpoint(launch: Launch) -> dict[str, Any]:
+    """The record of the run that left the checkpoint, or an empty one. Weights alone do not hold its settings."""
+    report = beside_checkpoint(launch, "report.json")
+    return load_reports(report)[0].run if report else {}
 
 
 class LoadCheck:

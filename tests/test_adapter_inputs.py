@@ -231,6 +231,16 @@ def test_transzeros_published_checkpoints(ran, published):
     assert ran(*make(state | {"W_9": torch.zeros(1)}, unused="W_9"))[1].equal(logits)
 
 
+@pytest.mark.parametrize("real", [True])
+def test_kept_transzero_weights_need_the_settings_of_their_run(ran, refused, published):
+    make, _ = published
+    logits = ran(*make(tf_heads=4))[1]
+    shutil.move("out", "first")
+    kept = {"checkpoint": "first/weights.safetensors", "resnet": None}
+    assert "needs --set tf_heads=4" in refused(*make(**kept))
+    assert ran(*make(tf_heads=4, **kept))[1].equal(logits)
+
+
 @both
 def test_a_transzero_checkpoint_loads_whole_or_is_refused(refused, published):
     make, state = published
