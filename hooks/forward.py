@@ -120,7 +120,10 @@ class ForwardPath:
             predicted = _top_columns(given, later_bias) if changed_by else as_shipped
             samples = Samples.of(batch.logits, context, self.keeps_features)
             samples = replace(samples, shipped=as_shipped, predictions=predicted, changed_by=tuple(changed_by))
-            step.evaluator_pass.add(step.caller, step.position, samples, context.input_sketch)
+            known_by = None
+            if self.sample_sets:
+                known_by = samples.logits if context.input_sketch is None else context.input_sketch
+            step.evaluator_pass.add(step.caller, step.position, samples, known_by)
 
     def _context(self, step: Step, batch: Decoded, *, training: bool) -> Context:
         return Context(

@@ -19,7 +19,8 @@ class _Batch(NamedTuple):
     position: int
     thread: threading.Thread
     samples: Samples
-    sketch: Tensor | None
+    known_by: Tensor | None
+    """The values by which to know its samples again, where that is needed."""
 
 
 class EvaluatorPass:
@@ -35,11 +36,11 @@ class EvaluatorPass:
             loader = caller.read("labels", adapter.labels.loader)
             caller.write(adapter.labels.loader, _NotingLoader(loader, adapter.labels.item, self._drawn_labels.append))
 
-    def add(self, caller: Caller, position: int, samples: Samples, sketch: Tensor | None) -> None:
+    def add(self, caller: Caller, position: int, samples: Samples, known_by: Tensor | None) -> None:
         """Note one batch, while its call of the head is in progress."""
         if self._labels_come_with_scores:
             samples = replace(samples, labels=labels_for(samples.logits, [self._read_labels(caller)]))
-        self._batches.append(_Batch(position, caller.thread, samples, sketch))
+        self._batches.append(_Batch(position, caller.thread, samples, known_by))
 
     def finish(self) -> Samples | None:
         """All its samples, or None if it scored none."""
@@ -69,8 +70,8 @@ class EvaluatorPass:
 
 def _joined(batches: list[_Batch]) -> Samples:
     samples = Samples.join([batch.samples for batch in batches])
-    identities = checksums(batch.samples.logits if batch.sketch is None else batch.sketch for batch in batches)
-    return replace(samples, identities=identities.to(samples.logits.device))
+    known_by = [batch.known_by for batch in batches if batch.known_by is not None]
+    return replace(samples, identities=checksums(known_by).to(samples.logits.device)) if known_by else samples
 
 
 class _NotingLoader:
