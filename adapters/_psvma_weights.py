@@ -10,7 +10,7 @@ import torch
 from pc_plugins import InputError, Launch, load_scores
 
 from ._data import existing, located
-from ._weights import LoadCheck, beside_checkpoint, check_fit, read_state, recorded_with_checkpoint
+from ._weights import LoadCheck, beside_checkpoint, check_fit, read_state, recorded_with_checkpoint, serve
 
 NET = "models.modeling.PSVMAModel.PSVMANet"
 AUTHORS_VIT = "timm/vit_base_patch16_224.orig_in21k_ft_in1k"
@@ -23,7 +23,7 @@ def redirect_weights(launch: Launch, only_evaluates: bool) -> None:
     """Take the settings `vit` and `checkpoint`."""
     vit = launch.settings.pop("vit", None)
     if only_evaluates:
-        _serve(launch, VIT_FILE, _unused_head)  # the checkpoint holds the whole ViT
+        serve(launch, VIT_FILE, _unused_head)  # the checkpoint holds the whole ViT
         _redirect_checkpoint(launch, launch.settings.pop("checkpoint", located(launch, CHECKPOINT)))
     elif "checkpoint" in launch.settings:
         raise InputError("--set checkpoint is for test.py: training cannot start from a checkpoint")
@@ -51,13 +51,6 @@ def _unused_head() -> dict[str, torch.Tensor]:
     return dict.fromkeys(["head.weight", "head.bias"], torch.empty(0))
 
 
-def _serve(launch: Launch, hard_coded: str, content: Callable[[], object]) -> None:
-    def load(original: Callable[..., object], file: object, *args: object, **kwargs: object) -> object:
-        return content() if file == hard_coded else original(file, *args, **kwargs)
-
-    launch.sites.wrap("torch:load", load)
-
-
 def _redirect_checkpoint(launch: Launch, path: str | Path) -> None:
     existing(path, "train one or download one from the links in PSVMA's README, and give it with --set checkpoint=FILE")
     launch.record["checkpoint"] = str(path)
@@ -74,7 +67,7 @@ def _redirect_checkpoint(launch: Launch, path: str | Path) -> None:
             raise InputError(f"{path} was never loaded: it takes the place of {CHECKPOINT}, which test.py must name")
         return original(*args, **kwargs)
 
-    _serve(launch, CHECKPOINT, content)
+    serve(launch, CHECKPOINT, content)
     launch.sites.wrap("models.engine.inferencer:eval_zs_gzsl", evaluate)
 
 
@@ -91,7 +84,7 @@ def _redirect_vit(launch: Launch, given: str | None) -> None:
         loading.expect(partial(check_fit, name, state, spare=["head.*"]))
         return _unused_head() | state
 
-    _serve(launch, VIT_FILE, content)
+    serve(launch, VIT_FILE, content)
 
 
 def _from_hub() -> tuple[str, Path]:

@@ -13,7 +13,7 @@ from pc_plugins import InputError, Launch, XlsaFolder, load_xlsa
 
 from ._data import XLSA17, existing, located
 from ._settings import Flags, on_options, overridden, refuse_training_options
-from ._weights import LoadCheck, check_fit, read_state, recorded_with_checkpoint
+from ._weights import LoadCheck, check_fit, read_state, recorded_with_checkpoint, serve
 
 _ALIASES = {"checkpoint": "saved_model", "images": "dataset_path"}
 _BACKBONE = "resnet101."
@@ -106,11 +106,8 @@ class _Inputs:
             advice = "Check --config, and name any keys that only training needs with --set unused=KEY,KEY"
             check_fit(path, kept, model, spare, advice)
 
-        def load(original: Callable[..., object], file: object, *args: object, **kwargs: object) -> object:
-            return state if file == path else original(file, *args, **kwargs)
-
         LoadCheck(self.launch, "model:TransZero").expect(check)
-        self.launch.sites.wrap("torch:load", load)
+        serve(self.launch, path, lambda: state)
 
     def backbone(self, build: Callable[..., torch.nn.Module], **_: object) -> torch.nn.Module:
         """Stands in for torchvision's `resnet101`."""

@@ -75,6 +75,15 @@ def recorded_with_checkpoint(launch: Launch) -> dict[str, Any]:
     return load_reports(report)[0].run if report else {}
 
 
+def serve(launch: Launch, name: str, content: Callable[[], object]) -> None:
+    """Let the script's `torch.load` of this file give `content()`."""
+
+    def load(original: Callable[..., object], file: object, *args: object, **kwargs: object) -> object:
+        return content() if file == name else original(file, *args, **kwargs)
+
+    launch.sites.wrap("torch:load", load)
+
+
 class LoadCheck:
     """Checks the model of a class into which the script next loads weights, once `expect` has been called."""
 

@@ -8,9 +8,7 @@ from torch import Tensor
 from pc_plugins.hooks.adapter import Adapter
 from pc_plugins.hooks.calls import Caller
 from pc_plugins.hooks.columns import Columns
-
-SKETCH = 64
-"""About this many input values are kept of a sample."""
+from pc_plugins.scores.blocks import sketch
 
 
 @dataclass(frozen=True)
@@ -42,8 +40,8 @@ class BatchReader:
         return self.columns.counts(self.caller) if self.training else None
 
     def _input_sketch(self) -> Tensor | None:
-        sketch = None if self.training else sketch_of(self.caller, self.columns.adapter)
-        return sketch if sketch is not None and sketch.shape[:1] == self.shape else None
+        values = None if self.training else sketch_of(self.caller, self.columns.adapter)
+        return values if values is not None and values.shape[:1] == self.shape else None
 
 
 def sketch_of(caller: Caller, adapter: Adapter) -> Tensor | None:
@@ -55,6 +53,4 @@ def sketch_of(caller: Caller, adapter: Adapter) -> Tensor | None:
         return None
     if not inputs.ndim or not inputs.numel():
         return None
-    values = inputs.detach().reshape(len(inputs), -1)
-    odd_stride = (values.shape[1] // SKETCH) | 1  # an even one could stay in one column of an image
-    return values[:, ::odd_stride].to(torch.float32, copy=True)
+    return sketch(inputs.detach().reshape(len(inputs), -1)).to(torch.float32, copy=True)

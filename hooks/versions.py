@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-SKETCH = 64
+from pc_plugins.scores.blocks import sketch
 
 
 def count_writes(tensors: Iterable[Tensor]) -> int:
@@ -18,7 +18,7 @@ def weights_sketch(modules: Iterable[nn.Module]) -> bytes:
     """A few values of each parameter. The same checkpoint, loaded again, gives the same."""
     parameters = [p for module in modules for p in module.parameters() if not nn.parameter.is_lazy(p)]
     plain = [p.detach().flatten() for p in parameters if type(p.data) is Tensor and not p.is_sparse and p.numel()]
-    values = [p[:: (len(p) // SKETCH) | 1].to("cpu", torch.float32) for p in plain if p.is_floating_point()]
+    values = [sketch(p).to("cpu", torch.float32) for p in plain if p.is_floating_point()]
     return b"".join(part.numpy().tobytes() for part in values)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
-from pc_plugins.scores.blocks import checksums, collect
+from pc_plugins.scores.blocks import checksums, collect, evenly_spaced
 from pc_plugins.scores.scores import Scores
 
 BY_CHANCE = 0.05
@@ -46,7 +46,7 @@ def _near_share(smaller: Scores, larger: Scores) -> float:
     if larger.rows < 3:
         return 0.0
     others = _profiles(larger)
-    queries = _profiles(smaller.select(torch.arange(smaller.rows) % math.ceil(smaller.rows / QUERIES) == 0))
+    queries = _profiles(smaller.select(evenly_spaced(smaller.rows, QUERIES)))
     twins = _twins(queries, others, skip=0)
     if twins < LEAST_TWINS:
         return 0.0

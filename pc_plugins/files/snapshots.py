@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -78,11 +77,8 @@ class SnapshotWriter:
         tensors = {what: _joined(named) for what, named in snapshot.tensors.items()}
         snapshot.scores.model = fingerprint(tensors["weights"]) if "weights" in tensors else None
         record = {"evaluation": snapshot.number, "class_names": snapshot.scores.class_names}
-
-        def write_scores_with_note(path: Path) -> None:
-            write_scores(path, snapshot.scores, note.format(snapshot.number) if note else None)
-
-        writers: dict[str, Writer] = {self.scores_name: write_scores_with_note}
+        note = note and note.format(snapshot.number)
+        writers: dict[str, Writer] = {self.scores_name: partial(write_scores, scores=snapshot.scores, note=note)}
         for what, named in tensors.items():
             writers[f"{what}.safetensors"] = partial(write_tensors, what=what, tensors=named, record=record)
         self.write(writers)

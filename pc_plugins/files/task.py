@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pc_plugins.errors import InputError
+from pc_plugins.scores.classes import rank_in_class
 
 HELD_OUT = 0.2
 """The share of a seen class's samples that is kept for testing, as in xlsa17."""
@@ -16,10 +17,7 @@ def held_out(labels: Tensor, generator: torch.Generator) -> Tensor:
     counts = labels.bincount()
     quotas = (counts * HELD_OUT).round().clamp_min(1).minimum(counts - 1)
     shuffled = torch.randperm(len(labels), generator=generator).to(labels.device)
-    by_class = shuffled[labels[shuffled].argsort(stable=True)]
-    class_starts = counts.cumsum(0) - counts
-    rank_in_class = by_class.argsort() - class_starts[labels]
-    return rank_in_class < quotas[labels]
+    return rank_in_class(labels[shuffled])[shuffled.argsort()] < quotas[labels]
 
 
 def playing_unseen(seen: Tensor, generator: torch.Generator) -> Tensor:

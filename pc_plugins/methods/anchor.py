@@ -55,9 +55,7 @@ def anchor(
         base = base.plus(-prior.gamma() * scores.seen)
     blender = Blender(scores, places, base.standardised(), prior.known, constants, sharpness)
     if is_known:
-        matcher = Matcher(scores, target, damping, gamma)
-        result, chosen, matched = blender.tuned(matcher, strength)
-        settings = {"strength": chosen, "sharpness": blender.sharpness, "gamma": matched.gamma, **matcher.settings}
+        result, settings, _ = blender.tuned(Matcher(scores, target, damping, gamma), strength)
     else:
         result, settings = blender.untuned(strength, gamma, damping)
     return calibrated(result.correction(embedding, settings), result.logits, scores, temperature)

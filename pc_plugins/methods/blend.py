@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pc_plugins.errors import InputError
 from pc_plugins.methods.gaussians import Affine, Gaussians, Moments, left_out
-from pc_plugins.methods.match import UNTUNED, Matched, Matcher, standardised
+from pc_plugins.methods.match import UNTUNED, Matcher, standardised
 from pc_plugins.methods.training_set import TrainingSet
 from pc_plugins.scores.scores import Scores
 from pc_plugins.scores.shortlist import Shortlist
@@ -77,8 +77,8 @@ class Blender:
         share = min(strength * self.constants.share * self.plenty, 1)
         return self.base.mixed(self.sharpness * (1 - share), gaussians, self.sharpness * share / gaussians.logits.scale)
 
-    def tuned(self, matcher: Matcher, strength: float | None) -> tuple[Affine, float, Matched]:
-        """For a known class mix: the result, its strength, and its H, which no sample's own weight flatters."""
+    def tuned(self, matcher: Matcher, strength: float | None) -> tuple[Affine, dict[str, object], float]:
+        """For a known class mix: the result, its settings, and its H, which no sample's own weight flatters."""
         gaussians, scaled = self.fit(matcher)
         strengths = STRENGTHS if self.scores.labels is not None else (1.0,)
         tried = []
@@ -86,7 +86,8 @@ class Blender:
             blend = self.blended(gaussians, candidate)
             tried.append((blend, candidate, matcher.finish(blend.logits, matcher.scale(blend.logits, scaled))))
         blend, chosen, matched = max(tried, key=lambda trial: trial[2].h)
-        return blend.plus(matched.bias), chosen, matched
+        settings = {"strength": chosen, "sharpness": self.sharpness, "gamma": matched.gamma, **matcher.settings}
+        return blend.plus(matched.bias), settings, matched.h
 
     def untuned(
         self, strength: float | None, gamma: float | None, damping: float | None

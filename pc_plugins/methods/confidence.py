@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pc_plugins.errors import InputError
 from pc_plugins.methods.correction import Correction
+from pc_plugins.scores.blocks import evenly_spaced
 from pc_plugins.scores.masks import without_masks
 from pc_plugins.scores.scores import Scores
 from pc_plugins.scores.shortlist import Shortlist
@@ -52,8 +53,7 @@ def with_temperature(correction: Correction, scores: Scores) -> Correction:
 
 
 def _some(scores: Scores, width: int) -> Tensor:
-    stride = math.ceil(scores.rows / max(LEAST_SAMPLES, MOST_SCORES // width))
-    return torch.arange(scores.rows, device=scores.seen.device) % stride == 0
+    return evenly_spaced(scores.rows, max(LEAST_SAMPLES, MOST_SCORES // width)).to(scores.seen.device)
 
 
 def _temperature(corrected: Shortlist, scores: Scores) -> float:

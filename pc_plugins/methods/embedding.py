@@ -1,13 +1,12 @@
 """The space in which classes are modelled: the leading principal components of the scores, or of the features."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from pc_plugins.scores.blocks import collect, spans
+from pc_plugins.scores.blocks import collect, evenly_spaced, spans
 from pc_plugins.scores.scores import Scores
 
 ENOUGH_SAMPLES = 20_000
@@ -66,7 +65,7 @@ class Embedding:
 def _enough(scores: Scores) -> Scores:
     if scores.rows <= ENOUGH_SAMPLES:
         return scores
-    return scores.select(torch.arange(scores.rows) % math.ceil(scores.rows / ENOUGH_SAMPLES) == 0)
+    return scores.select(evenly_spaced(scores.rows, ENOUGH_SAMPLES))
 
 
 def _vectors(scores: Scores, reads_features: bool) -> Iterator[Tensor]:

@@ -45,12 +45,11 @@ def refine(
     embedding = Embedding.of([scores], KNOWN_MIX.rank, KNOWN_MIX.whitening)
     places = embedding(scores)
     blender = Blender(scores, places, as_affine(scores, places), None, KNOWN_MIX, sharpness)
-    result, chosen, matched = blender.tuned(matcher, strength)
+    result, settings, h = blender.tuned(matcher, strength)
 
     start = blender.base.logits.having(UNTUNED * blender.base.logits.values)
-    if strength is None and scores.labels is not None and matched.h < matcher.finish(start, matcher.scale(start)).h:
+    if strength is None and scores.labels is not None and h < matcher.finish(start, matcher.scale(start)).h:
         return unrefined()
-    settings = {"strength": chosen, "sharpness": blender.sharpness, "gamma": matched.gamma, **matcher.settings}
     return calibrated(result.correction(embedding, settings), result.logits, scores, temperature)
 
 

@@ -1,5 +1,6 @@
 """Working through a large matrix a few megabytes at a time."""
 
+import math
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from torch import Tensor
 
 BLOCK = 2**22
 """Scores handled at a time."""
+SKETCH = 64
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,17 @@ def collect(parts: Iterator[Tensor], rows: int) -> Tensor:
         joined[start : start + len(part)] = part
         start += len(part)
     return joined
+
+
+def evenly_spaced(rows: int, at_most: int) -> Tensor:
+    """A mask of every n-th row."""
+    return torch.arange(rows) % math.ceil(rows / at_most) == 0
+
+
+def sketch(values: Tensor) -> Tensor:
+    """A view of about `SKETCH` values along the last dimension, by which to know them again."""
+    odd_stride = (values.shape[-1] // SKETCH) | 1  # an even one could stay in one column of an image
+    return values[..., ::odd_stride]
 
 
 def checksums(blocks: Iterable[Tensor]) -> Tensor:

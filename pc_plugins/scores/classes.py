@@ -50,10 +50,15 @@ def check_columns(ids: Tensor, classes: int, what: str) -> Tensor:
     return columns
 
 
+def rank_in_class(labels: Tensor) -> Tensor:
+    """For each sample, how many of its class come before it."""
+    counts = labels.bincount()
+    return labels.argsort(stable=True).argsort() - (counts.cumsum(0) - counts)[labels]
+
+
 def evenly_by_class(labels: Tensor, seen: Tensor, at_most: int) -> Tensor:
     """The positions of about `at_most` samples, spread evenly over and within the seen classes. It draws nothing."""
     quota = max(2, at_most // int(seen.sum()))
     counts = labels.bincount(minlength=len(seen))
-    rank = labels.argsort(stable=True).argsort() - (counts.cumsum(0) - counts)[labels]
-    is_chosen = rank * quota % counts[labels] < quota
+    is_chosen = rank_in_class(labels) * quota % counts[labels] < quota
     return (is_chosen & seen[labels]).nonzero()[:, 0]

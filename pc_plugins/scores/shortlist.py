@@ -135,11 +135,6 @@ class Shortlist:
 
         return collect(map(multiply, self.columns.split(128), features.split(128)), len(features))
 
-    def take(self, positions: Tensor) -> "Shortlist":
-        """Some of the samples held here."""
-        columns = self.columns if self.is_whole else self.columns[positions]
-        return replace(self, values=self.values[positions], columns=columns, by_class=[])
-
     @cached_property
     def scale(self) -> float:
         """The root mean square distance of a score from its sample's mean."""

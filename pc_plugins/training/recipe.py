@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-from pc_plugins.errors import InputError
+from pc_plugins.errors import InputError, lookup
 from pc_plugins.methods.zla import ZLA
 
 _CHOICES = {"generator": ("centers", "wgan", "vae"), "classifier": ("zlap", "softmax")}
@@ -82,9 +82,7 @@ class Recipe:
 
     def __post_init__(self) -> None:
         for name, known in _CHOICES.items():
-            choice = getattr(self, name)
-            if choice not in known:
-                raise InputError(f"there is no {name} {choice!r}: choose from {', '.join(known)}")
+            lookup(name, dict.fromkeys(known), getattr(self, name))
         for name in _COUNTS:
             count = getattr(self, name)
             if count is not None and count < 1:
@@ -124,8 +122,6 @@ class Recipe:
         Example:
             >>> recipe = pc_plugins.Recipe.preset("paper", generator_epochs=100)
         """
-        if name not in PRESETS:
-            raise InputError(f"there is no preset {name!r}: choose from {', '.join(PRESETS)}")
         given = {key: value for key, value in changes.items() if value is not None}
-        settings: dict[str, Any] = PRESETS[name] | given
+        settings: dict[str, Any] = lookup("preset", PRESETS, name) | given
         return cls(**settings)
