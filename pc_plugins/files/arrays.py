@@ -1,59 +1,86 @@
-"""Named arrays from .npz, .npy, .mat, .pt and safetensors files. Large matrices stay on disk."""
+"""Named arrays from NumPy, MATLAB, HDF5, PyTorch and safetensors files. Large matrices stay on disk."""
 
 import math
-import pickle
-import shutil
-import tempfile
-import zipfile
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from functools import cache, partial
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
 
 import numpy as np
-import safetensors
-import torch
 
 from pc_plugins.errors import InputError
-from pc_plugins.scores.scores import MAX_SCORES
+from pc_plugins.files.array_matlab import read_hdf5, read_mat
+from pc_plugins.files.array_numpy import read_npy, read_npz
+from pc_plugins.files.array_torch import read_pt, read_safetensors
+from pc_plugins.files.contents import true_suffix
+from pc_plugins.files.entries import ALL, Array, Entry, Lazy, Unreadable, past_limit
 
-if TYPE_CHECKING:
-    import h5py
+__all__ = ["ALL", "READERS", "Array", "Arrays", "Lazy", "read_arrays", "whole"]
 
 SMALL = 2**25
 """Matrices with more values than this are read in pieces."""
-ALL = slice(None)
 
-_Location = tuple[Path | IO[bytes], int]
-"""An uncompressed file, and where in it the bytes of an .npy array start."""
-
-
-@dataclass(frozen=True)
-class Lazy:
-    """A matrix on disk: `read(rows, columns)` returns a piece of it."""
-
-    shape: tuple[int, ...]
-    read: Callable[[slice, slice], np.ndarray]
-
-    @property
-    def T(self) -> "Lazy":
-        """The transpose, still on disk."""
-        return Lazy(self.shape[::-1], lambda rows, columns: self.read(columns, rows).T)
-
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        return self.read(rows, ALL)
+READERS: dict[str, Callable[[Path], Entry]] = {
+    ".npz": read_npz,
+    ".npy": read_npy,
+    ".mat": read_mat,
+    ".pt": read_pt,
+    ".pth": read_pt,
+    ".safetensors": read_safetensors,
+    ".h5": read_hdf5,
+    ".hdf5": read_hdf5,
+}
 
 
-Array = np.ndarray | Lazy
+class Arrays(Mapping[str, Array]):
+    """The entries of a file. One that cannot be read is listed too, and raises an `InputError` when it is asked for.
+
+    Attributes:
+        readable: All the other entries.
+    """
+
+    def __init__(self, entries: Mapping[str, Array | Unreadable]) -> None:
+        self._entries = dict(entries)
+        self.readable = {name: entry for name, entry in entries.items() if not isinstance(entry, Unreadable)}
+
+    def __getitem__(self, name: str) -> Array:
+        entry = self._entries[name]
+        if isinstance(entry, Unreadable):
+            raise InputError(f"{name} {entry.why}")
+        return entry
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
 
 
-def read_arrays(path: Path) -> dict[str, Array]:
-    """The arrays in a file, by their names in lower case. Text comes as arrays of `str`."""
-    reader = READERS.get(path.suffix.lower())
-    if reader is None:
-        raise InputError(f"cannot read {path.suffix or 'such'} files: use one of {', '.join(READERS)} or .csv")
-    return {name.strip().lower(): array for name, array in reader(path).items()}
+def read_arrays(path: Path) -> Arrays:
+    """Read the arrays in a file, whose format is told by its content. Call it inside `reading`.
+
+    Args:
+        path: A file in one of the formats of `READERS`.
+
+    Returns:
+        The arrays by their names in lower case, with text as arrays of `str`. An array that is the whole file is
+        named `scores`, and the parts of a tuple `item 1`, `item 2` and so on. What is inside a dict, a struct or a
+        group goes by its own name, or by `outer.inner` where that is not unique.
+
+    Raises:
+        InputError: If the file is in none of these formats.
+
+    Example:
+        >>> with reading("scores.mat") as path:
+        ...     labels = whole(read_arrays(path)["labels"])
+    """
+    suffix = true_suffix(path)
+    if suffix not in READERS:
+        raise InputError(f"cannot read {suffix or 'such'} files: use one of {', '.join(READERS)} or .csv")
+    content = READERS[suffix](path)
+    return Arrays(_named(content if isinstance(content, dict) else {"scores": content}))
 
 
 def whole(array: Array) -> np.ndarray:
@@ -61,174 +88,37 @@ def whole(array: Array) -> np.ndarray:
     return array[ALL] if isinstance(array, Lazy) else array
 
 
-def load_pt(path: Path) -> object:
-    """A .pt file, provided that it holds only tensors and plain values."""
-    try:
-        return torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except pickle.UnpicklingError:
-        raise InputError("it holds pickled objects, which are never loaded: save only tensors and lists") from None
+def _named(content: dict[str, Entry]) -> dict[str, Array | Unreadable]:
+    """Every entry under its shortest name."""
+    leaves = dict(_leaves(content, ()))
+    uses = Counter(keys[-1].strip().lower() for keys in leaves)
+    claims = defaultdict(list)
+    for keys in leaves:
+        parts = [key.strip().lower() for key in keys]
+        name = parts[-1] if uses[parts[-1]] == 1 else ".".join(parts)
+        claims[name].append(keys)
+
+    named = {}
+    for name, claimants in claims.items():
+        if len(claimants) == 1:
+            named[name] = _settled(leaves[claimants[0]])
+        else:
+            spellings = " or ".join(repr(".".join(keys)) for keys in claimants)
+            named[name] = Unreadable(f"may be {spellings}, since case is ignored: rename one of them")
+    return named
 
 
-def _check_shape(name: str, shape: tuple[int, ...]) -> None:
-    limit = MAX_SCORES if len(shape) == 2 else SMALL
-    if math.prod(shape) > limit:
-        raise InputError(f"{name} has shape {tuple(shape)}, which is past the limit: a matrix of {MAX_SCORES:,} values")
+def _leaves(entry: Entry, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Array | Unreadable]]:
+    if isinstance(entry, dict):
+        for key, inner in entry.items():
+            yield from _leaves(inner, (*keys, key))
+    else:
+        yield keys, entry
 
 
-def _is_large(shape: tuple[int, ...]) -> bool:
-    return math.prod(shape) > SMALL
-
-
-def _read_npy(path: Path) -> dict[str, Array]:
-    scores = _npy_array("scores", lambda: path.open("rb"), path.stat().st_size, lambda: (path, 0))
-    return {"scores": scores}
-
-
-def _npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    """The shape, whether the values are in Fortran order, and the dtype."""
-    if np.lib.format.read_magic(file) == (1, 0):
-        return np.lib.format.read_array_header_1_0(file)
-    return np.lib.format.read_array_header_2_0(file)
-
-
-def _npy_array(name: str, open_bytes: Callable[[], IO[bytes]], size: int, locate: Callable[[], _Location]) -> Array:
-    """An array from `size` bytes in the .npy format. Its header is checked before any value is read."""
-    with open_bytes() as file:
-        shape, fortran_order, dtype = _npy_header(file)
-        header_bytes = file.tell()
-    if dtype.hasobject:
-        raise InputError(f"{name} holds pickled Python objects, which are never loaded: save it as numbers or strings")
-    _check_shape(name, shape)
-    value_bytes = dtype.itemsize * math.prod(shape)
-    is_large_and_numeric = _is_large(shape) and dtype.kind in "fiu"
-    if value_bytes > 16 * SMALL and not is_large_and_numeric:
-        raise InputError(f"{name} is past the limit of {16 * SMALL:,} bytes for anything but a matrix of numbers")
-    if size < header_bytes + value_bytes:
-        raise InputError(f"{name} is truncated: it holds too few values for its shape {shape}")
-    if not _is_large(shape):
-        with open_bytes() as file:
-            return np.lib.format.read_array(file, allow_pickle=False)
-
-    def read(rows: slice, columns: slice) -> np.ndarray:
-        source, start = locate()
-        # Mapped anew for each piece, so that what has been read does not stay resident.
-        mapped = np.memmap(source, dtype, "r", start + header_bytes, shape, "F" if fortran_order else "C")
-        return np.array(mapped[rows, columns])
-
-    return Lazy(shape, read)
-
-
-def _read_npz(path: Path) -> dict[str, Array]:
-    archive = zipfile.ZipFile(path)
-    arrays = {}
-    for member in archive.infolist():
-        if member.filename.endswith(".npy"):
-            name = member.filename.removesuffix(".npy")
-            locate = cache(partial(_locate_member, path, archive, member))
-            arrays[name] = _npy_array(name, partial(archive.open, member), member.file_size, locate)
-    return arrays
-
-
-def _locate_member(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> _Location:
-    """Find a member's bytes in the archive itself or, if they are compressed, unpack them to a temporary file."""
-    if member.compress_type == zipfile.ZIP_STORED:
-        # A member's header has 30 fixed bytes. The last four give the lengths of the two fields that follow.
-        name_length, extra_length = np.fromfile(path, "<u2", 2, offset=member.header_offset + 26).tolist()
-        return path, member.header_offset + 30 + name_length + extra_length
-    unpacked = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the array
-    shutil.copyfileobj(archive.open(member), unpacked)
-    unpacked.flush()
-    return unpacked, 0
-
-
-def _read_mat(path: Path) -> dict[str, Array]:
-    import h5py
-    import scipy.io
-
-    if h5py.is_hdf5(path):
-        file = h5py.File(path)
-        return {name: _hdf5_array(name, item) for name, item in file.items() if isinstance(item, h5py.Dataset)}
-    for name, shape, _ in scipy.io.whosmat(path):
-        _check_shape(name, shape)
-    arrays: dict[str, Array] = {}
-    for name, value in scipy.io.loadmat(path).items():
-        if isinstance(value, np.ndarray):
-            arrays[name] = _cells_as_text(value.flat) if value.dtype == object else value
-    return arrays
-
-
-def _cells_as_text(cells: Iterable[np.ndarray | str]) -> np.ndarray:
-    """One string for each cell of a MATLAB cell array."""
-    texts = ["".join(map(str, np.ravel(cell))) for cell in cells]
-    return np.array(texts, dtype=str)
-
-
-def _hdf5_array(name: str, dataset: "h5py.Dataset") -> Array:
-    """MATLAB's v7.3 stores matrices transposed, text as UTF-16 code units, and cell arrays as references."""
-    _check_shape(name, dataset.shape)
-    if _is_large(dataset.shape):
-        return Lazy(dataset.shape, lambda rows, columns: dataset[rows, columns]).T
-    values = np.asarray(dataset[()])
-    if values.dtype == object:
-        return _cells_as_text(_hdf5_cell(name, dataset.file, cell) for cell in values.flat)
-    if dataset.attrs.get("MATLAB_class") in (b"char", "char"):
-        code_units = np.atleast_2d(values.T).astype("<u2")
-        return np.array([row.tobytes().decode("utf-16-le") for row in code_units])
-    return values.T
-
-
-def _hdf5_cell(name: str, file: "h5py.File", cell: "bytes | h5py.Reference") -> np.ndarray | str:
-    if isinstance(cell, bytes):
-        return cell.decode()
-    return whole(_hdf5_array(name, file[cell]))
-
-
-def _to_numpy(value: object) -> np.ndarray:
-    if not isinstance(value, torch.Tensor):
-        return np.asarray(value)
-    if value.dtype == torch.bfloat16:  # NumPy has no such type
-        value = value.float()
-    return value.detach().numpy()
-
-
-def _tensor_array(name: str, shape: tuple[int, ...], get: Callable[[str], torch.Tensor]) -> Array:
-    """The tensor `get(name)`. A large one is asked for again for each piece."""
-    _check_shape(name, shape)
-    if _is_large(shape):
-        return Lazy(shape, lambda rows, columns: _to_numpy(get(name)[rows, columns]))
-    return _to_numpy(get(name))
-
-
-def _read_pt(path: Path) -> dict[str, Array]:
-    loaded = load_pt(path)
-    entries: Mapping = loaded if isinstance(loaded, Mapping) else {"scores": loaded}
-    arrays = {}
-    for name, value in entries.items():
-        shape = tuple(getattr(value, "shape", ()))  # lists and plain values have none
-        arrays[str(name)] = _tensor_array(name, shape, lambda key: entries[key])
-    return arrays
-
-
-def _read_safetensors(path: Path) -> dict[str, Array]:
-    def get(name: str) -> torch.Tensor:
-        return safetensors.safe_open(path, "pt").get_tensor(name)
-
-    file = safetensors.safe_open(path, "pt")
-    arrays = {}
-    for name in file.keys():  # noqa: SIM118 - not a dict
-        shape = tuple(file.get_slice(name).get_shape())
-        arrays[name] = _tensor_array(name, shape, get)
-    metadata = file.metadata() or {}
-    if "kind" in metadata:
-        arrays["kind"] = np.array(metadata["kind"])
-    return arrays
-
-
-READERS: dict[str, Callable[[Path], dict[str, Array]]] = {
-    ".npz": _read_npz,
-    ".npy": _read_npy,
-    ".mat": _read_mat,
-    ".pt": _read_pt,
-    ".pth": _read_pt,
-    ".safetensors": _read_safetensors,
-}
+def _settled(entry: Array | Unreadable) -> Array | Unreadable:
+    """Refuse what is too large, and load what is small."""
+    if not isinstance(entry, Lazy):
+        return entry
+    stays_on_disk = len(entry.shape) == 2 and math.prod(entry.shape) > SMALL
+    return past_limit(entry.shape) or (entry if stays_on_disk else entry.read())

@@ -1,6 +1,8 @@
 """Safe access to files: writes are atomic, results are not overwritten, and failures name the file."""
 
+import errno
 import hashlib
+import json
 import os
 import uuid
 from collections.abc import Iterable, Iterator
@@ -8,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pc_plugins.errors import Error, InputError
+from pc_plugins.files.contents import FORMATS, binary_format, true_suffix, why_unusable
 
 PathLike = str | os.PathLike[str]
 
@@ -23,29 +26,60 @@ def reading(path: PathLike) -> Iterator[Path]:
         The same path, as a `Path`.
 
     Raises:
-        InputError: If there is no such file, or in place of any exception that the block raises.
+        InputError: If there is no such file, if it is something that no reader takes (a Git LFS pointer, a pickle or
+            an archive, say), or in place of any exception that the block raises.
 
     Example:
         >>> with reading("settings.json") as path:
         ...     settings = json.loads(path.read_text())
     """
     path = Path(path)
-    if path.is_dir():
-        raise InputError(f"{path}: this is a folder, not a file")
-    if not path.is_file():
-        raise InputError(f"{path}: no such file")
     try:
+        _check_usable(path)
         yield path
     except Error as error:
         message = str(error)
         if str(path) not in message:
             message = f"{path}: {message}"
         raise InputError(message) from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8 (in a spreadsheet, as CSV UTF-8)") from None
-    except Exception as error:  # each format's library has its own errors for a damaged file
-        cause = str(error).splitlines()[0] if str(error) else type(error).__name__
-        raise InputError(f"{path} is truncated, damaged or not a {path.suffix} file ({cause})") from error
+    except Exception as error:  # each format's library has its own errors
+        raise InputError(f"{path} {_explain(path, error)}") from error
+
+
+def _check_usable(path: Path) -> None:
+    if path.is_dir():
+        raise InputError(f"{path}: this is a folder, not a file")
+    if path.is_symlink() and not path.exists():
+        target = path.readlink()
+        if "annex" in target.parts:
+            raise InputError(f"{path} is a git-annex link without its data: run `git annex get` or `datalad get` on it")
+        raise InputError(f"{path} is a broken link: {target} does not exist")
+    if not path.exists():
+        raise InputError(f"{path}: no such file")
+    if not path.is_file():
+        raise InputError(f"{path} is a pipe or a device: save its content as a file")
+    problem = why_unusable(path)
+    if problem:
+        raise InputError(f"{path} is {problem}")
+
+
+def _explain(path: Path, error: Exception) -> str:
+    """Why a file could not be read. It is called damaged only if nothing else accounts for the error."""
+    cause = str(error).splitlines()[0] if str(error) else type(error).__name__
+    if isinstance(error, MemoryError) or "allocate memory" in cause:  # torch raises a RuntimeError
+        return "cannot be read: out of memory. Free some, or save it as .npz, which is read in pieces"
+    if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # bad offsets in a file give EINVAL
+        return f"cannot be read: {error.strerror}"
+    found = binary_format(path)
+    if found and true_suffix(path) != path.suffix.lower():
+        return f"is {FORMATS[found]} under another ending: rename it to {path.stem}{found}"
+    if isinstance(error, UnicodeError | json.JSONDecodeError) and found:
+        return f"is {FORMATS[found]}, but text (such as UTF-8) is needed here"
+    if isinstance(error, UnicodeError):
+        return "is not text in UTF-8, UTF-16 or Windows-1252"
+    if isinstance(error, json.JSONDecodeError):
+        return f"is not JSON, or is truncated ({cause})"
+    return f"is truncated, damaged or not a {path.suffix} file ({cause})"
 
 
 def check_free(paths: Iterable[PathLike], overwrite: bool, inputs: Iterable[PathLike | None] = ()) -> None:

@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 from pc_plugins.errors import InputError
-from pc_plugins.files.arrays import load_pt
+from pc_plugins.files.contents import true_suffix
 from pc_plugins.files.disk import PathLike, check_version, reading, writing
 from pc_plugins.files.plain import plain
+from pc_plugins.files.stand_ins import load_pt
 from pc_plugins.methods.correction import Correction
 
 FORMATS = {"correction": 2}
@@ -30,8 +31,8 @@ def write_tensors(path: Path, what: str, tensors: Mapping[str, Tensor], record: 
 
 def read_tensors(path: Path, what: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The tensors and the record of a file that `write_tensors` wrote with the same `what`."""
-    metadata = safetensors.safe_open(path, "pt").metadata() or {}
-    record = json.loads(metadata.get("pc_plugins", "{}"))
+    metadata = safetensors.safe_open(path, "pt").metadata() if true_suffix(path) == ".safetensors" else None
+    record = json.loads((metadata or {}).get("pc_plugins", "{}"))
     if record.pop("what", None) != what:
         raise InputError(f"this is not a {what} file written by pc-plugins")
     version = record.pop("format")
@@ -152,4 +153,7 @@ def load_checkpoint(path: PathLike) -> Any:
         >>> backbone.load_state_dict(load_checkpoint("vit.pth"))
     """
     with reading(path) as path:
-        return safetensors.torch.load_file(path) if path.suffix == ".safetensors" else load_pt(path)
+        suffix = true_suffix(path)
+        if suffix not in (".pt", ".pth", ".safetensors"):
+            raise InputError("this is not a checkpoint: give a safetensors file, or one that torch.save wrote")
+        return safetensors.torch.load_file(path) if suffix == ".safetensors" else load_pt(path)
