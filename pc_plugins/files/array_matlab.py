@@ -98,7 +98,7 @@ def _text_or_cells(dataset: "h5py.Dataset", matlab_class: str) -> Entry:
         code_units = np.atleast_2d(dataset[()].T).astype("<u2")
         return np.array([row.tobytes().decode("utf-16-le") for row in code_units])
     if h5py.check_string_dtype(dataset.dtype):
-        return np.array(dataset.asstr("utf-8")[()], dtype=str)
+        return np.array(dataset.asstr("utf-8", "replace")[()], dtype=str)
     if h5py.check_ref_dtype(dataset.dtype):
         references = np.asarray(dataset[()]).T
         cells = [_from_hdf5(dataset.file[reference], is_matlab=True) for reference in references.flat]
