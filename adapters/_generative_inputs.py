@@ -61,10 +61,11 @@ def _follow_data(launch: Launch, data: Path, options: Namespace, chosen: dict[st
     if path.resolve() != data.resolve():
         existing(path, f"your --dataroot or --dataset wins over --set data={data}, so drop the one or the other")
         launch.notes.append(f"--dataroot or --dataset won over --set data={data}.")
-    embeddings = [file.name.removesuffix("_splits.mat") for file in path.glob("*_splits.mat")]
-    derive(class_embedding=embeddings[0] if len(embeddings) == 1 else "att")
-
-    folder = load_xlsa(path, options.class_embedding, options.image_embedding)
+    folder = load_xlsa(path, chosen.get("class_embedding"), chosen.get("image_embedding"))
+    derive(
+        image_embedding=folder.features_file.stem,
+        class_embedding=folder.splits_file.name.removesuffix("_splits.mat"),
+    )
     classes, width = folder.attributes.shape
     sizes = {"nclass_all": classes, "attSize": width, "resSize": folder.features.shape[1]}
     sizes["nclass_seen"] = int(folder.seen.sum())

@@ -136,7 +136,8 @@ class _Inputs:
         self.launch.notes.append(f"Data: {path}, with γ = {cfg.TEST.GAMMA:g} as shipped.")
         self.launch.classes(seen=folder.seen, names=folder.class_names)
         loadmat = build.io.loadmat
-        vars(build)["io"] = SimpleNamespace(loadmat=lambda file: loadmat(str(path / Path(file).name)))
+        files = {"res101.mat": folder.features_file, "att_splits.mat": folder.splits_file}
+        vars(build)["io"] = SimpleNamespace(loadmat=lambda file: loadmat(str(files[Path(file).name])))
         self._redirect_images(folder, name, build.ImgDatasetParam.DATASETS)
         self._redirect_sizes(folder)
         vectors = located(self.launch, Path(cfg.MODEL.ATTENTION.W2V_PATH, f"{name}_attribute.pkl"))

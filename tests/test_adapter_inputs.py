@@ -92,6 +92,8 @@ def test_the_users_flags_win_over_data_and_data_over_a_launcher(ran, root, repo,
     assert any("tuned.mat and sent_splits.mat" in note for note in report_in("out")["notes"])
     (two_of_each / "att_splits.mat").unlink()
     assert used() == ["sent", 10, "res101", 16]
+    (two_of_each / "res101.mat").unlink()
+    assert used() == ["sent", 10, "tuned", 9]
 
 
 @both

@@ -113,6 +113,9 @@ def train(
     generator_epochs: Annotated[int | None, Option(help="Of wgan or vae.")] = None,
     hidden: Annotated[int | None, Option(help="The width of wgan's or vae's hidden layers.")] = None,
     embedding: Annotated[str | None, Option(metavar="att|sent", help="Which <name>_splits.mat to read.")] = None,
+    features_file: Annotated[
+        str | None, Option(metavar="NAME", help="Which <name>.mat has the features.  [default: res101 or the only one]")
+    ] = None,
     save_val: Annotated[bool, Option("--save-val", help="Write val_scores.npz even if σ is given.")] = False,
     methods: Methods = None,
     settings: Settings = None,
@@ -142,6 +145,7 @@ def train(
         out,
         recipe,
         embedding=embedding,
+        features_file=features_file,
         save_val=save_val,
         methods=methods,
         method_settings=method_settings(settings),

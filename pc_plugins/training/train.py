@@ -51,6 +51,7 @@ def train(
     recipe: Recipe | None = None,
     *,
     embedding: str | None = None,
+    features_file: str | None = None,
     save_val: bool = False,
     methods: str | Sequence[str] | None = None,
     method_settings: Mapping[str, Any] | None = None,
@@ -67,6 +68,8 @@ def train(
             resumes from it.
         recipe: The settings of the generator and the classifier. None takes the defaults.
         embedding: Which class embedding to read from the folder: `sent` reads `sent_splits.mat`.
+        features_file: Which file of features to read from the folder: `tuned` reads `tuned.mat`. The default is
+            `res101.mat`, or else the only other one.
         save_val: Write `val_scores.npz` even if σ is not being chosen.
         methods: The methods to compare, as names or as one string with commas. None takes the default ones.
         method_settings: Their settings, as `compare` takes them.
@@ -92,10 +95,11 @@ def train(
     data = Path(data)
     with ResultsFolder(out, overwrite, request, inputs=[data]) as folder:
         features_are_kept = data.is_file()
+        note = None
         if features_are_kept:
             prepared = _from_kept_features(data, folder.path, recipe, device, save_val, overwrite)
         else:
-            real = load_xlsa(data, embedding).task().to(device)
+            real, note = _read_folder(data, embedding, features_file, device)
             prepared = _from_real_features(real, folder.path, recipe, save_val, overwrite)
         task = prepared.task
         (classifier,) = fit_classifiers(task, prepared.seen, [prepared.sigma], prepared.recipe)
@@ -112,9 +116,19 @@ def train(
 
         inputs = request.inputs(scores, val_scores, train_scores)
         report = request.compare(inputs)
+        if note:
+            report.notes.append(note)
         _describe_training(report, prepared, data, device)
         folder.finish(report, inputs)
     return report
+
+
+def _read_folder(data: Path, embedding: str | None, features_file: str | None, device: str) -> tuple[Task, str]:
+    """The task in an xlsa17 folder, and the report's note on how it was read."""
+    folder = load_xlsa(data, embedding, features_file)
+    classes, attributes = folder.attributes.shape
+    files = f"{folder.features_file.name} and {folder.splits_file.name}"
+    return folder.task().to(device), f"Data: {files}, with {classes} classes of {attributes} attributes."
 
 
 def _from_real_features(real: Task, out: Path, recipe: Recipe, save_val: bool, overwrite: bool) -> _Prepared:
