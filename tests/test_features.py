@@ -1,15 +1,18 @@
 import shutil
 
+import h5py
 import numpy as np
 import pytest
 import scipy.io
 import torch
+from helpers import write_xlsa
 from PIL import Image
 
 import pc_plugins
 from pc_plugins.files.xlsa import load_xlsa
 from pc_plugins.images import backbone
 from pc_plugins.images.collection import Collection, open_image
+from pc_plugins.images.split import find_images
 
 
 @pytest.fixture
@@ -120,3 +123,63 @@ def test_the_animal_photographs_reach_the_target(data, tmp_path):
             raise
         pytest.skip("the pretrained ResNet-18 cannot be downloaded")
     assert pc_plugins.train(tmp_path / "animals", tmp_path / "model").methods["pc"].H > 38
+
+
+@pytest.fixture
+def published(images, tmp_path):
+    """A split of the images, in an order of its own and with paths from another machine."""
+    files = np.random.default_rng(0).permutation(sorted(images.images.glob("*/*.png")))
+    names = sorted({file.parent.name for file in files}, reverse=True)
+    labels = np.array([names.index(file.parent.name) + 1 for file in files])
+    listed = [f"/BS/work/JPEGImages//{file.parent.name}/{file.name}" for file in files]
+    held = np.array([file.stem in "01" for file in files])
+    masks = {"trainval": (labels > 2) & ~held, "test_seen": (labels > 2) & held, "test_unseen": labels <= 2}
+    splits = {f"{name}_loc": np.flatnonzero(mask)[::-1] + 1 for name, mask in masks.items()}
+    splits |= {"att": np.arange(18.0).reshape(3, 6), "original_att": np.arange(18.0).reshape(3, 6) * 2}
+    main = {"features": np.ones((2, 48)), "labels": labels, "image_files": np.array(listed, object)}
+    folder = write_xlsa(tmp_path / "published", (main, splits))
+    shutil.copy(folder / "att_splits.mat", folder / "sent_splits.mat")
+    return folder
+
+
+def test_an_existing_split_is_kept(cli, images, published, toy_backbone, tmp_path):
+    options = "--backbone", toy_backbone, "--word-vectors", images.vectors, "--maps"
+    assert cli("features", images.images, "--split", published, "--out", "out", *options).status == 0
+    before, after = load_xlsa(published), load_xlsa("out")
+    assert after.features.shape == (48, 2048)
+    assert after.labels.equal(before.labels)
+    assert after.image_files == [str(images.images / file.split("//")[1]) for file in before.image_files]
+    for name in "att_splits.mat", "sent_splits.mat":
+        assert (tmp_path / "out" / name).read_bytes() == (published / name).read_bytes()
+    with h5py.File("out/feature_map_ResNet_101_out.hdf5") as maps:
+        assert maps["trainval_loc"][()].tolist() == before.train.tolist()
+        assert maps["att"][()].tolist() == before.attributes.tolist() == (maps["original_att"][()] / 2).tolist()
+
+
+def test_what_does_not_go_with_a_split_is_refused(refused, images, published, tmp_path):
+    command = "features", images.images, "--split", published, "--out"
+    assert "own folder" in refused(*command, published, "--force")
+    assert "drop --attributes" in refused(*command, "out", "--unseen", images.unseen)
+    assert "--attributes and --unseen" in refused("features", images.images, "--out", "out")
+    (tmp_path / "glove.txt").write_text("column 1 2\n1 3 4\n")
+    assert "no names to look up" in refused(*command, "out", "--word-vectors", "glove.txt")
+    (images.images / "red/3.png").unlink()
+    assert "1 of the split's 48 images" in refused(*command, "out")
+    assert "red/3.png" in refused(*command, "out")
+
+
+def test_images_are_found_by_the_longest_ending(tmp_path):
+    for name in "a/abbey/x.jpg", "b/abbey/x.jpg", "b/y.jpg", "copy/b/y.jpg", "renamed/z.jpg":
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    found = find_images(["/SUN/images/b/abbey/x.jpg", r"C:\data\zoo\z.jpg"], tmp_path)
+    assert found == [tmp_path / "b/abbey/x.jpg", tmp_path / "renamed/z.jpg"]
+    with pytest.raises(pc_plugins.InputError, match="may be any of"):
+        find_images(["/SUN/b/y.jpg"], tmp_path)
+    with pytest.raises(pc_plugins.InputError, match="for several samples"):
+        find_images(["/VOC/z.jpg"] * 2, tmp_path)
+
+
+def test_heic_images_get_advice(refused, command, images):
+    (images.images / "red/photo.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    assert "to JPEG" in refused(*command)

@@ -159,9 +159,17 @@ def train(
 
 def features(
     images: Annotated[Path, Argument(help="A folder with one folder of images per class.")],
-    attributes: Annotated[Path, Option(metavar="FILE", help="A table with one row per class.")],
-    unseen: Annotated[Path, Option(metavar="FILE", help="A list of the classes to leave out of training.")],
     out: Out,
+    attributes: Annotated[Path | None, Option(metavar="FILE", help="A table with one row per class.")] = None,
+    unseen: Annotated[
+        Path | None, Option(metavar="FILE", help="A list of the classes to leave out of training.")
+    ] = None,
+    classes: Annotated[
+        Path | None, Option(metavar="FILE", help="The class names in row order, if the attributes have none.")
+    ] = None,
+    split: Annotated[
+        Path | None, Option(metavar="DIR", help="An xlsa17 folder to follow, in place of --attributes and --unseen.")
+    ] = None,
     backbone: Annotated[str, Option(metavar="TIMM_NAME", help="Any pretrained timm model.")] = "resnet101.tv_in1k",
     word_vectors: Annotated[
         Path | None, Option(metavar="FILE", help="GloVe text or .npy, for models that read word vectors.")
@@ -180,6 +188,8 @@ def features(
             attributes,
             unseen,
             out,
+            classes=classes,
+            split=split,
             backbone=backbone,
             word_vectors=word_vectors,
             maps=maps,

@@ -66,7 +66,7 @@ def _title_end(rows: list[Row], first_class_line: int) -> int:
     return last.line if stands_apart or reads_like_a_title else 0
 
 
-def read_class_table(path: PathLike) -> tuple[list[str], list[str], np.ndarray]:
+def read_class_table(path: PathLike, classes: PathLike | None = None) -> tuple[list[str], list[str], np.ndarray]:
     """One row per class: the class names, the column names, and the numbers."""
     with reading(path) as path:
         table = read_table(path)

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from pc_plugins.errors import InputError, some
-from pc_plugins.files.arrays import read_arrays, whole
+from pc_plugins.files.arrays import READERS, read_arrays, whole
+from pc_plugins.files.contents import true_suffix
 from pc_plugins.files.disk import PathLike, reading
 
 VECTORS = "attribute_w2v.npy"
@@ -26,24 +27,36 @@ def load_word_vectors(path: PathLike, names: Sequence[str] | None = None) -> np.
         A float32 matrix with one row per attribute.
 
     Raises:
-        InputError: If an attribute has no vector, the vectors differ in length, or a value is not finite.
+        InputError: If an attribute has no name or no vector, the vectors differ in length, or a value is not finite.
 
     Example:
         >>> load_word_vectors("glove.6B.300d.txt", ["furry", "long_neck"]).shape
         (2, 300)
     """
     with reading(path) as path:
-        if names and path.suffix.lower() != ".npy":
-            vectors = _from_text(path, names)
-        else:
-            first_array = next(iter(read_arrays(path).values()))
-            vectors = whole(first_array)
+        vectors = _from_arrays(path) if true_suffix(path) in READERS else _from_text(path, names or ())
         if vectors.ndim != 2 or (names and len(vectors) != len(names)) or not np.isfinite(vectors).all():
             raise InputError(f"expected one row of finite numbers per attribute, but found shape {vectors.shape}")
         return vectors.astype(np.float32)
 
 
+def _from_arrays(path: Path) -> np.ndarray:
+    arrays = read_arrays(path)
+    matrices = [name for name, array in arrays.readable.items() if len(array.shape) == 2] or list(arrays)
+    if len(matrices) != 1:
+        raise InputError(f"it must hold one matrix of word vectors, but holds {some(matrices) or 'nothing'}")
+    vectors = whole(arrays[matrices[0]])
+    if vectors.dtype.kind not in "fiu":
+        raise InputError("word vectors must be numbers")
+    return vectors
+
+
 def _from_text(path: Path, names: Sequence[str]) -> np.ndarray:
+    if not names or any(re.fullmatch(r"column \d+", name) for name in names):
+        raise InputError(
+            "the attributes have no names to look up in it: give an .npy matrix with one row per attribute, "
+            "or a table of attributes with a header"
+        )
     words_of = {name: re.findall(r"[^\W_]+", name.casefold()) for name in names}
     known = _look_up(path, set().union(*words_of.values()))
     missing = [name for name in names if known.keys().isdisjoint(words_of[name])]

@@ -16,6 +16,8 @@ from pc_plugins.files.tables import positions, read_class_list, read_class_table
 from pc_plugins.files.task import held_out, playing_unseen
 from pc_plugins.machine import progress
 
+HEIF = (".heic", ".heif")
+"""Pillow cannot decode these. They count as images, so that they are refused and not skipped."""
 SUFFIXES = {
     ".jpg",
     ".jpeg",
@@ -30,7 +32,7 @@ SUFFIXES = {
     ".ppm",
     ".pgm",
     ".avif",
-    ".heic",
+    *HEIF,
 }
 
 
@@ -58,11 +60,16 @@ class Collection:
     unseen: list[int]
 
     @classmethod
-    def read(cls, images: PathLike, attributes: PathLike, unseen: PathLike) -> "Collection":
-        """Read a folder of class folders, a table of attributes and a list of unseen classes."""
+    def read(
+        cls, images: PathLike, attributes: PathLike, unseen: PathLike, classes: PathLike | None = None
+    ) -> "Collection":
+        """Read a folder of class folders, a table of attributes and a list of unseen classes.
+
+        `classes` lists the class names in row order, for attributes that have none.
+        """
         if not Path(images).is_dir():
             raise InputError(f"{Path(images)}: no such folder")
-        listed, attribute_names, values = read_class_table(attributes)
+        listed, attribute_names, values = read_class_table(attributes, classes)
         files_of = _images_by_class(_find_root(Path(images), listed))
         names = list(files_of)
 
@@ -84,7 +91,12 @@ class Collection:
         files = list(chain.from_iterable(files_of.values()))
         counts = [len(files_of[name]) for name in names]
         labels = np.repeat(np.arange(len(names)), counts)
-        return cls(files, _checked_hashes(files), labels, names, attribute_names, values, unseen_ids)
+        return cls(files, checked_hashes(files), labels, names, attribute_names, values, unseen_ids)
+
+    @property
+    def att(self) -> np.ndarray:
+        """Each class's attributes, scaled to a length of 1 as xlsa17's are."""
+        return self.attributes / np.linalg.norm(self.attributes, axis=1, keepdims=True)
 
     def digest(self) -> str:
         """One hash of all the images, in their order."""
@@ -147,11 +159,17 @@ def _images_by_class(root: Path) -> dict[str, list[Path]]:
     return files_of
 
 
-def _checked_hashes(files: list[Path]) -> list[str]:
+def checked_hashes(files: list[Path]) -> list[str]:
     """The hash of each file, provided that all of them decode."""
     with ThreadPoolExecutor() as threads:
         hashes = list(progress(threads.map(_hash_if_readable, files), len(files), "checking images"))
     broken = [path for path, file_hash in zip(files, hashes, strict=True) if file_hash is None]
+    photos = [path for path in broken if path.suffix.lower() in HEIF]
+    if photos:
+        raise InputError(
+            f"Pillow cannot decode HEIC images, so convert these {len(photos)} to JPEG, with `heif-convert` or "
+            f"`magick mogrify -format jpg`, and move the originals away: {some(photos)}"
+        )
     if broken:
         raise InputError(f"{len(broken)} images cannot be read: {some(broken, 20)}")
     return [file_hash for file_hash in hashes if file_hash is not None]
