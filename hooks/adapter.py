@@ -59,7 +59,7 @@ class Adapter:
         name: In lower case.
         head: The callable that returns the scores, or receives them.
         scores: Where in its call they are.
-        kind: `logits`, `log-probabilities` or `probabilities`. Left out: logits, and probabilities are refused.
+        kind: As for `Scores`. Left out, the scores are logits, and probabilities are refused.
         seen: The seen classes, as ids or a mask.
         order: The class of each column, or `seen-first`.
         bias: The repo's own calibration, where it is in the scores already.

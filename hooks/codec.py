@@ -88,6 +88,7 @@ class Codec:
             seen,
             class_names=self.class_names,
             features=samples.features,
+            captured=True,
             shard=Shard(samples.held),
         )
 

@@ -61,6 +61,7 @@ def fit_method(name: str, method: Method, inputs: Inputs) -> Correction:
     fitted_on = {
         "name": source.name,
         "rows": source.rows,
+        "kind": source.kind or "logits",
         "labelled": source.labels is not None,
         "sha256": source.sha256,
         "labels_sha256": labels_digest(source),

@@ -41,7 +41,7 @@ def patch(
         adapter: An adapter or its name. By default the one that knows the model's class, if any does.
         seen: The seen classes, as a mask or as ids, where neither the adapter nor a plugin knows them.
         class_names: One name per class.
-        kind: What the model returns, and gets back: `logits`, `log-probabilities` or `probabilities`. Left out, the
+        kind: What the model returns, and gets back: one of the kinds that `Scores` takes. Left out, the
             scores are logits, and probabilities are refused.
         features: Also capture the vectors that the scores were made from, for `anchor`.
 

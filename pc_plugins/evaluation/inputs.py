@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from pc_plugins.errors import InputError, lookup
+from pc_plugins.evaluation.plausibility import check_plausible
 from pc_plugins.evaluation.repeats import repeated_share
 from pc_plugins.scores.masks import without_masks
 from pc_plugins.scores.scores import Scores
@@ -43,9 +44,11 @@ class Inputs:
 
     @classmethod
     def checked(cls, protocol: str | None, test: Scores | None, val: Scores | None, train: Scores | None) -> "Inputs":
-        """Refuse what would leak test samples or mix two models. Features count only if the test has them too."""
+        """Refuse what was misread, leaks test samples or mixes two models. Features count if the test has them too."""
         name = protocol_name(protocol) if protocol else _implied(test, val, train)
         _check_presence(name, test, val, train)
+        for scores in filter(None, [test, val, train]):
+            check_plausible(scores)
         if val:
             _check_validation(name, val, test or train)
         if val and test:

@@ -1,12 +1,12 @@
 """Class ids and the mask of seen classes, checked."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from pc_plugins.errors import InputError
+from pc_plugins.errors import InputError, some
 
 Array = Tensor | ArrayLike
 """Whatever `torch.as_tensor` takes."""
@@ -31,6 +31,20 @@ def seen_mask(seen: Classes, classes: int) -> Tensor:
     return mask
 
 
+def agreed(claims: dict[str, Tensor], names: Sequence[str]) -> Tensor:
+    """The mask of seen classes that all sources give."""
+    (first, seen), *others = claims.items()
+    for other, mask in others:
+        for disputed, trained, untrained in (seen & ~mask, first, other), (mask & ~seen, other, first):
+            if disputed.any():
+                listed = some(names[column] for column in disputed.nonzero()[:, 0].tolist())
+                raise InputError(
+                    f"the classes {listed} have training samples according to {trained}, but are unseen according "
+                    f"to {untrained}"
+                )
+    return seen
+
+
 def is_mask(given: Tensor, classes: int) -> bool:
     """Whether a vector marks classes, as opposed to listing their ids."""
     if given.dtype == torch.bool:
@@ -38,15 +52,17 @@ def is_mask(given: Tensor, classes: int) -> bool:
     return len(given) >= min(classes, 3) and bool(((given == 0) | (given == 1)).all())
 
 
-def check_columns(ids: Tensor, classes: int, what: str) -> Tensor:
-    """The ids as integers, each of which names one of the columns."""
-    columns = ids.long()
+def check_columns(ids: Tensor, classes: int, what: str, base: int = 0) -> Tensor:
+    """The columns that the ids stand for, where `base` is the id of the first."""
+    columns = ids.long() - base
     bad = (columns < 0) | (columns >= classes)
     if ids.is_floating_point():
-        bad |= columns != ids
+        bad |= columns + base != ids
     if bad.any():
         first = ids[int(bad.nonzero()[0])].item()
-        raise InputError(f"{what} {first:g} is out of range: expected whole numbers from 0 to {classes - 1}")
+        raise InputError(
+            f"{what} {first:g} is out of range: expected whole numbers from {base} to {classes - 1 + base}"
+        )
     return columns
 
 

@@ -8,8 +8,13 @@ from torch import Tensor
 
 from pc_plugins.errors import InputError, PatchError
 
-Kind = Literal["logits", "log-probabilities", "probabilities"]
+Kind = Literal["logits", "log-probabilities", "probabilities", "percentages", "sigmoids", "distances"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+RANGES: dict[Kind, tuple[float, float]] = {
+    "probabilities": (0, math.inf),
+    "percentages": (0, math.inf),
+    "sigmoids": (0, 1),
+}
 
 
 def check_kind(kind: str) -> Kind:
@@ -31,11 +36,41 @@ def guess_kind(values: Tensor) -> Kind:
     return "logits"
 
 
+def guess_saved_kind(values: Tensor) -> Kind:
+    """`guess_kind` for scores that a person has saved, which may also be percentages or sigmoids."""
+    values = values.float()
+    kind = guess_kind(values)
+    if kind != "logits" or values.min() < 0:
+        return kind
+    sums = values.sum(-1)
+    if sums.max() <= 102 and sums.median() >= 95 and values.amax(-1).mean() > 150 / values.shape[-1]:
+        return "percentages"
+    return "sigmoids" if values.max() <= 1 and _are_squashed(values) else "logits"
+
+
+def _are_squashed(values: Tensor) -> bool:
+    """Whether values from 0 to 1 are more nearly normal as logits, over a range that similarities do not reach."""
+    inner = values[(values > 0) & (values < 1)].double()
+    if len(inner) < 8:
+        return False
+    logits = inner.logit()
+    stretch = -(inner * (1 - inner)).log().mean()
+    return bool(logits.max() - logits.min() > 5 and logits.std().log() - stretch < inner.std().log())
+
+
+def check_range(kind: Kind, lowest: float, highest: float) -> None:
+    """Refuse values that scores of this kind cannot have."""
+    least, most = RANGES.get(kind, (-math.inf, math.inf))
+    if lowest < least or highest > most:
+        problem = "negative" if lowest < least else f"above {most:g}"
+        raise InputError(f"scores were given as {kind}, but some are {problem}")
+
+
 def checked_kind(declared: Kind | None, values: Tensor, *, training: bool) -> Kind:
     """The kind that a patch takes a model's scores for, unless they speak against the declaration."""
     guess = guess_kind(values)
-    if declared == "probabilities" and values.min() < 0:
-        raise PatchError("the scores were declared as probabilities, but some are negative")
+    if declared in RANGES and values.min() < 0:
+        raise PatchError(f"the scores were declared as {declared}, but some are negative")
     if declared in (None, "log-probabilities") and guess == "probabilities" and values.sum(-1).max() > 0.98:
         raise PatchError(
             'the model\'s scores look like probabilities: say kind="probabilities" in patch() or in the adapter, '
@@ -53,7 +88,14 @@ def widen(values: Tensor) -> Tensor:
 def to_logits(values: Tensor, kind: Kind, floor: float | None = None) -> Tensor:
     """Logits, always in a new tensor. If `floor` is given, a class with no probability at all gets that logit."""
     wide = widen(values)
-    if kind != "probabilities":
+    if kind == "distances":
+        return -wide
+    if kind == "sigmoids":
+        precision = torch.finfo(values.dtype if values.is_floating_point() else wide.dtype)
+        return wide.clamp(precision.tiny, 1 - precision.eps / 2).logit()
+    if kind == "percentages":
+        wide = wide / 100
+    elif kind != "probabilities":
         return wide.clone() if floor is None else wide.masked_fill(wide.isneginf(), floor)
     if floor is None:
         floor = _floor(values.dtype)
@@ -72,8 +114,14 @@ def from_logits(logits: Tensor, kind: Kind, dtype: torch.dtype) -> Tensor:
     """The inverse of `to_logits`, normalised again."""
     if kind == "probabilities":
         logits = logits.softmax(-1)
+    elif kind == "percentages":
+        logits = 100 * logits.softmax(-1)
     elif kind == "log-probabilities":
         logits = logits.log_softmax(-1)
+    elif kind == "sigmoids":  # with the winner at one half, it cannot saturate into a tie
+        logits = (logits - logits.amax(-1, keepdim=True).detach()).sigmoid()
+    elif kind == "distances":
+        logits = logits.amax(-1, keepdim=True).detach() - logits
     elif dtype.itemsize < 4:
         # Half precision is finest near zero: with the winner there, rounding cannot change the prediction.
         logits = (logits - logits.amax(-1, keepdim=True).detach()).clamp_min(torch.finfo(dtype).min)

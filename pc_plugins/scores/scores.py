@@ -5,13 +5,14 @@ import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pc_plugins.errors import InputError
 from pc_plugins.scores.blocks import Stored, spans
 from pc_plugins.scores.classes import Array, Classes, check_columns, seen_mask
-from pc_plugins.scores.kinds import check_kind, to_logits
+from pc_plugins.scores.kinds import RANGES, Kind, check_kind, check_range, to_logits
 from pc_plugins.scores.masks import without_masks
 from pc_plugins.scores.shard import Shard
 from pc_plugins.scores.shortlist import Shortlist
@@ -49,12 +50,16 @@ class Scores:
         scores: N x C values, as a tensor or an array. They are copied.
         labels: The true column of each sample, from 0, or None.
         seen: The classes that had training samples, as a mask or as ids.
-        kind: `logits`, `log-probabilities` or `probabilities`.
+        kind: `logits`, `log-probabilities`, `probabilities`, `percentages`, `sigmoids` or `distances`. Left out, they
+            are logits, and `compare` and `fit` refuse those that look like probabilities.
         class_names: One name per column.
         train_counts: How many training samples each class had.
         features: N x D, the vectors that the scores were made from.
         attributes: C x A, a description of each class.
+        ids: What each sample is called, such as its file. `predict` writes them beside its predictions.
         model: Anything that tells the model from others, so that two models' scores are never fitted together.
+        captured: Whether they come straight from a model, with its own labels. Then `compare` and `fit` do not ask
+            whether the columns or the labels have been mixed up, however poor the accuracy is.
         shard: Under `torch.distributed`, which of all samples `scores` holds. `labels` covers those of all ranks.
         name: What reports call these scores.
         notes: How they were read or made, for reports.
@@ -62,6 +67,7 @@ class Scores:
 
     Attributes:
         logits: The scores as logits. Those of a very large file stay on disk: use `blocks()` to read any size.
+        kind: What they were before they became logits, or None if nobody has said.
         rows: N, over all ranks.
         metrics: Further columns for a report on these scores, from the plugins of the patch that captured them.
 
@@ -78,12 +84,14 @@ class Scores:
         labels: Array | None,
         seen: Classes,
         *,
-        kind: str = "logits",
+        kind: str | None = None,
         class_names: Sequence[str] | None = None,
         train_counts: Array | None = None,
         features: Array | Stored | None = None,
         attributes: Array | None = None,
+        ids: Sequence[object] | np.ndarray | None = None,
         model: str | None = None,
+        captured: bool = False,
         shard: Shard | None = None,
         name: str = "scores",
         notes: Sequence[str] = (),
@@ -98,7 +106,8 @@ class Scores:
         check_size(self.rows, classes)
         if not self.rows:
             raise InputError("scores have no samples")
-        self.logits = matrix if isinstance(matrix, Stored) else _checked_logits(matrix, kind)
+        self.kind = None if kind is None else check_kind(kind)
+        self.logits = matrix if isinstance(matrix, Stored) else _checked_logits(matrix, self.kind or "logits")
         self.seen = seen_mask(seen, classes).to(matrix.device)
 
         self.labels: Tensor | None = None
@@ -126,6 +135,11 @@ class Scores:
             if vectors is not None and vectors.shape[0] != count:
                 raise InputError(f"{field} has shape {tuple(vectors.shape)}, but the scores need {count} rows of them")
 
+        self.ids = None if ids is None else np.asarray(ids).astype(str).ravel()
+        if self.ids is not None and len(self.ids) != matrix.shape[0]:
+            raise InputError(f"scores have {matrix.shape[0]} samples, but there are {len(self.ids)} ids")
+
+        self.captured = captured
         self.model = model
         self.name = name
         self.notes = tuple(notes)
@@ -187,6 +201,7 @@ class Scores:
             logits=_select(self.logits, mine),
             features=None if self.features is None else _select(self.features, mine),
             labels=None if self.labels is None else self.labels[rows],
+            ids=None if self.ids is None else self.ids[mine.cpu().numpy()],
             rows=int(rows.sum()),
             shard=self.shard.select(rows),
             sha256=None,
@@ -217,7 +232,10 @@ class Scores:
         of_seen = int(self.seen[self.labels].sum())
         for group, count in ("seen", of_seen), ("unseen", self.rows - of_seen):
             if count < least:
-                raise InputError(f"{self.name} has {count} samples of {group} classes, and at least {least} are needed")
+                advice = "" if count else ". If they are in a file of their own, give both files with --join"
+                raise InputError(
+                    f"{self.name} has {count} samples of {group} classes, and at least {least} are needed{advice}"
+                )
         return self.labels
 
     def _with(self, **changes: object) -> "Scores":
@@ -239,12 +257,11 @@ def _checked_vectors(given: Array, what: str) -> Tensor:
     return vectors
 
 
-def _checked_logits(values: Tensor, kind: str) -> Tensor:
-    check_values(values)
-    known = check_kind(kind)
-    if known == "probabilities" and (values < 0).any():
-        raise InputError("scores were given as probabilities, but some are negative")
-    return to_logits(values, known).float()
+def _checked_logits(values: Tensor, kind: Kind) -> Tensor:
+    check_values(-values.float() if kind == "distances" else values)
+    if kind in RANGES:
+        check_range(kind, float(values.min()), float(values.max()))
+    return to_logits(values, kind).float()
 
 
 def labels_digest(scores: Scores) -> str | None:

@@ -247,4 +247,4 @@ class AdapterContract:
             "the `evaluator` was not entered: call it through its module, not a name imported before the patch",
         )
         labels = example.labels if scores.labels is None else scores.labels
-        return Scores(scores.logits[:].cpu(), labels.cpu(), scores.seen.cpu())
+        return Scores(scores.logits[:].cpu(), labels.cpu(), scores.seen.cpu(), captured=True)

@@ -61,7 +61,7 @@ def validate(task: Task, seen: Tensor, recipe: Recipe) -> Choice:
     return Choice(
         sigma=sigma,
         tried={f"{candidate:g}": round(h, 2) for candidate, h in zip(sigmas, h_values, strict=True) if candidate},
-        scores=Scores(logits[best], labels, seen, class_names=task.class_names),
+        scores=Scores(logits[best], labels, seen, class_names=task.class_names, captured=True),
         lost=float(np.interp(best + step, range(len(sigmas)), lost_shares)),
     )
 

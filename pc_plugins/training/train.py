@@ -189,6 +189,7 @@ def _scores(
         features=features if keep_features else None,
         attributes=task.attributes,
         model=fingerprint({"weight": classifier.weight}),
+        captured=True,
         name=f"{prepared.source} + {prepared.recipe.classifier}",
     )
 
