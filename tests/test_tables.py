@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+import scipy.io
+from helpers import save_xlsx
 
-from pc_plugins import InputError
-from pc_plugins.files.tables import read_class_list, read_class_table, rows_for
+from pc_plugins import InputError, load_class_mix
+from pc_plugins.files.class_lists import read_class_list, read_class_names
+from pc_plugins.files.tables import read_class_table, rows_for
 from pc_plugins.files.vectors import load_word_vectors
 
 NAMES = ["grizzly_bear", "fox", "Otter"]
@@ -43,6 +46,13 @@ def attributes(path):
         TABLE.split("\n", 1)[1],
         '"class","big","furry","swims"\nOtter,10,"60,125",99\n"fox","2,25",75,0\ngrizzly+bear,"90,5",80,−1',
         "".join(f"{i or ''},{line}\n" for i, line in enumerate(TABLE.splitlines())),
+        "".join(f"{7 * i or 'class_id'},{line}\n" for i, line in enumerate(TABLE.splitlines())),
+        "".join(f"{line},{i or 'label'},{i % 2 if i else 'is_seen'}\n" for i, line in enumerate(TABLE.splitlines())),
+        "".join(f"{f'n0{i}' if i else 'wnid'},{line}\n" for i, line in enumerate(TABLE.splitlines())),
+        '"big" "furry" "swims"\n"grizzly bear" 90.5 80 -1\n"fox" 2.25 75 0\n"Otter" 10 60.125 99\n',
+        "   1\tgrizzly+bear\t  90.5  80  -1\n   2\tfox\t 2.25 75   0\n   3\totter\t10 60.125 99\n",
+        TABLE.replace("\n", "\r"),
+        TABLE.replace("swims", "swims,notes").replace("99", '99,"two\nlines, and ""quotes"""'),
     ],
 )
 def test_a_table_in_any_ordinary_form(file, text):
@@ -59,6 +69,8 @@ def test_a_table_in_any_ordinary_form(file, text):
         (TABLE + "fox,1,2,3\n", "more than one row is named fox"),
         (TABLE.replace("fox", "wolf"), "no row for fox, and has rows for wolf, which have no images"),
         ("\n\n", "empty"),
+        (TABLE.replace("fox", '"fox'), "quote is never closed"),
+        ("1.5,2\n3,4.5\n5,6\n", "--classes FILE"),
     ],
 )
 def test_a_bad_table_is_named(file, text, message):
@@ -66,10 +78,59 @@ def test_a_bad_table_is_named(file, text, message):
         attributes(file(text))
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
-def test_other_encodings_get_advice(file, encoding):
-    with pytest.raises(InputError, match="save it as UTF-8"):
-        attributes(file(TABLE.replace("big", "größe") if encoding == "cp1252" else TABLE, encoding))
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_the_encodings_that_excel_writes(file, encoding):
+    names, columns, values = read_class_table(file(TABLE.replace("big", "größe").replace("fox", "Rüppell’s"), encoding))
+    assert (names[1], columns[0], values.tolist()) == ("Rüppell’s", "größe", VALUES)
+
+
+def test_a_workbook(tmp_path):
+    rows = [["Animals"], [], ["class", "big", "furry", "swims"], *([n, *v] for n, v in zip(NAMES, VALUES, strict=True))]
+    assert attributes(save_xlsx(tmp_path / "a.xlsx", about=[["Rated by two people"]], table=rows)) == VALUES
+    with pytest.raises(InputError, match="several sheets, old, new"):
+        attributes(save_xlsx(tmp_path / "b.xlsx", old=rows, new=rows))
+    listed = save_xlsx(tmp_path / "c.xlsx", unseen=[["id", "name"], [3, "otter"], [1, "Grizzly bear"]])
+    assert read_class_list(listed, NAMES).tolist() == ["Otter", "grizzly_bear"]
+
+
+@pytest.mark.parametrize("name", ["m.txt", "m.csv", "m.npy", "turned.npy", "m.mat"])
+def test_a_bare_matrix_takes_its_names_from_a_list(tmp_path, name):
+    values = np.c_[VALUES, [1, 2, 3.5]]
+    np.savetxt(tmp_path / "m.txt", values, "%8.3f")
+    np.savetxt(tmp_path / "m.csv", values, delimiter=",")
+    np.save(tmp_path / "m.npy", values)
+    np.save(tmp_path / "turned.npy", values.T)
+    scipy.io.savemat(tmp_path / "m.mat", {"att": values.T})
+    with pytest.raises(InputError, match="--classes FILE"):
+        attributes(tmp_path / name)
+    (tmp_path / "names.txt").write_text("grizzly bear\nfox\notter\n")
+    assert read_class_table(tmp_path / name, tmp_path / "names.txt")[2].tolist() == values.tolist()
+    (tmp_path / "classes.txt").write_text("     1\tgrizzly+bear\n     2\tfox\n     3\totter\n")
+    assert attributes(tmp_path / name) == values.tolist()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1 001.Sooty_Tern\n2 deer, red\n",
+        "2\tdeer, red\n1\t001.Sooty_Tern\n",
+        'class\n001.Sooty_Tern\n"deer, red"\n',
+        'id,name\n0,001.Sooty_Tern\n1,"deer, red"\n',
+        "['001.Sooty_Tern', 'deer, red']",
+        "001.Sooty_Tern\r\ndeer, red\r\n",
+    ],
+)
+def test_the_names_of_all_classes(file, text):
+    assert read_class_names(file(text)) == ["001.Sooty_Tern", "deer, red"]
+
+
+def test_a_class_mix_with_a_mark_that_may_part_thousands(file):
+    for weights in ("1.200", "800", "350"), ("1,200", "800", "350"):
+        with pytest.raises(InputError, match=r"line 1.*thousands separator"):
+            load_class_mix(file("".join(f"{n};{w}\n" for n, w in zip(NAMES, weights, strict=True))), NAMES)
+    assert load_class_mix(file("grizzly_bear,1.200\nfox,0.500\notter,3"), NAMES) == [1.2, 0.5, 3]
+    assert load_class_mix(file("grizzly_bear,50%\nfox,12.5%\notter,37.5%"), NAMES) == [0.5, 0.125, 0.375]
+    assert load_class_mix(file("class,weight\n2,1\n0,2\n1,3"), ["0", "1", "2"]) == [2, 3, 1]
 
 
 @pytest.mark.parametrize(
@@ -81,10 +142,57 @@ def test_other_encodings_get_advice(file, encoding):
         "Held out in 2024\n\notter;;\n;;\ngrizzly_bear;;\n",
         "otter, grizzly_bear",
         '"otter"\n"grizzly_bear"\notter',
+        "3 otter\n1 grizzly bear\n",
+        "1. otter\n2. grizzly bear\n",
+        "- otter\n- grizzly bear\n",
+        "     3\totter\n     1\tgrizzly+bear\n",
+        "labels_id,labels\n0,otter\n1,grizzly_bear\n",
+        ",0\n0,otter\n1,grizzly_bear\n",
+        "0\notter\ngrizzly_bear\n",
+        "class,split\notter,unseen\nfox,seen\ngrizzly_bear,unseen\n",
+        "otter grizzly_bear",
+        "['otter', 'grizzly bear']",
+        "['otter'\n 'grizzly bear']",
+        "[np.str_('otter'), np.str_('grizzly bear')]",
+        "array(['otter', 'grizzly bear'], dtype='<U12')",
+        "unseen = {'otter', 'grizzly bear'}",
+        '[\n  "otter",\n  "grizzly bear"\n]',
+        '[1] "otter"        "grizzly bear"',
+        'c("otter", "grizzly bear")',
+        '"x"\n"1" "otter"\n"2" "grizzly bear"\n',
+        '"","x"\n"1","otter"\n"2","grizzly bear"\n',
     ],
 )
 def test_a_class_list_in_any_ordinary_form(file, text):
-    assert read_class_list(file(text), NAMES) == [0, 2]
+    assert set(read_class_list(file(text), NAMES)) == {"grizzly_bear", "Otter"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "4\n11",
+        "4, 11",
+        "4,11",
+        "4 11",
+        "4.000000000000000000e+00\n1.100000000000000000e+01\n",
+        "# unseen\n4.0\n11.0",
+        "[4, 11]",
+        "[ 4 11]",
+        "tensor([ 4, 11], device='cuda:0')",
+        "[np.int64(4), np.int64(11)]",
+        "[1]  4 11",
+        '"x"\n"1" 4\n"2" 11\n',
+        ",0\n0,4\n1,11\n",
+        "class_id\n4\n11",
+    ],
+)
+def test_a_list_of_ids_in_any_ordinary_form(file, text):
+    assert read_class_list(file(text), None).tolist() == [4, 11]
+
+
+@pytest.mark.parametrize("text", ["otter\ndeer,_red", "otter\nDeer, red", '"deer, red",otter', "1,otter\n2,deer, red"])
+def test_a_name_may_hold_a_comma(file, text):
+    assert set(read_class_list(file(text), ["otter", "deer,_red", "deer", "red"])) == {"otter", "deer,_red"}
 
 
 @pytest.mark.parametrize("text", ["oter\nfox\n", "fox\noter\n", "Unseen\noter\nfox"])

@@ -1,106 +1,145 @@
-"""Lists of classes, and tables with one row per class, matched to the classes by name."""
+"""Tables with one row per class, matched to the classes by name."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from pc_plugins.errors import InputError, some
+from pc_plugins.files.arrays import READERS, read_arrays, whole
+from pc_plugins.files.class_lists import read_class_names
 from pc_plugins.files.disk import PathLike, reading
-from pc_plugins.files.spreadsheets import Row, Table, fold, is_number, read_rows, read_table
+from pc_plugins.files.names import ID_COLUMN, LABEL_COLUMN, fold, is_column_name, positions
+from pc_plugins.files.spreadsheets import Table, read_table
 
-_HEADING = re.compile(r"^#|^sep=|:$|\b(class|classes|seen|unseen|names?|labels?|list)\b")
-_INDEX_NAMES = {"", "id", "index", "#", "no", "column 1"}
+_NAME_COLUMN = re.compile(r"(class |label )?names?|class|classes|label|category")
 
-
-def positions(wanted: Iterable[str], names: Sequence[str]) -> list[int | None]:
-    """Where each wanted name stands in `names`: spelt exactly so, or else the only one that folds alike."""
-    counts = Counter(map(fold, names))
-    exact = {name: i for i, name in enumerate(names)}
-    folded = {fold(name): i for i, name in enumerate(names) if counts[fold(name)] == 1}
-    return [exact.get(name, folded.get(fold(name))) for name in wanted]
+ClassTable = tuple[list[str], list[str], np.ndarray]
+"""The class names, the column names, and the numbers."""
 
 
-def read_class_list(path: PathLike, names: Sequence[str]) -> list[int]:
-    """The positions in `names` of the classes that a file lists, one to a line or separated like cells."""
+def read_class_table(path: PathLike, classes: PathLike | None = None) -> ClassTable:
+    """One row per class. A bare matrix takes its class names from the list `classes`, or from a classes.txt nearby."""
+    listed = None if classes is None else read_class_names(classes)
     with reading(path) as path:
-        rows, _ = read_rows(path)
-        rows = [Row(row.line, list(filter(None, row.cells))) for row in rows]
-        lines, entries = _entries(rows, names)
-        found = positions(entries, names)
-        class_lines = [line for line, position in zip(lines, found, strict=True) if position is not None]
-        title_end = _title_end(rows, min(class_lines, default=0))
-        unknown = []
-        for line, entry, position in zip(lines, entries, found, strict=True):
-            if position is None and line > title_end:
-                unknown.append(f"{entry!r} (line {line})")
-        if unknown:
-            raise InputError(f"there is no class {some(unknown)}; the classes are {some(names)}")
-        return sorted({position for position in found if position is not None})
+        read = _from_arrays if path.suffix.lower() in READERS else _from_table
+        names, columns, values = read(path, listed)
+        if "" in names:
+            raise InputError(f"row {names.index('') + 1} has no class name")
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        if repeated:
+            raise InputError(f"more than one row is named {some(repeated)}")
+        finite = np.isfinite(values).all(1)
+        if not finite.all():
+            raise InputError(f"the row of {names[int(finite.argmin())]} has a value that is not finite")
+        return names, columns, values
 
 
-def _entries(rows: list[Row], names: Sequence[str]) -> tuple[list[int], list[str]]:
-    """The line number and the text of each entry in a list."""
-    lines = []
-    entries = []
-    for row in rows:
-        joined = ", ".join(row.cells)  # a name may itself hold a comma
-        cells = [joined] if joined in names else row.cells
-        lines += [row.line] * len(cells)
-        entries += cells
-    return lines, entries
+def _from_arrays(path: Path, listed: list[str] | None) -> ClassTable:
+    arrays = read_arrays(path)
+    matrices = [key for key in ("original_att", "att", "attributes") if key in arrays][:1] or [
+        key for key, array in arrays.readable.items() if len(array.shape) == 2 and min(array.shape) > 1
+    ]
+    if len(matrices) != 1:
+        raise InputError(f"it needs one matrix, or one named attributes, but it holds {some(arrays)}")
+    values = whole(arrays[matrices[0]]).astype(float)
+    name_keys = [key for key in ("allclasses_names", "class_names", "classes") if key in arrays]
+    if name_keys:
+        own = [name.strip() for name in whole(arrays[name_keys[0]]).astype(str).ravel().tolist()]
+        if listed and positions(listed, own) != list(range(len(own))):
+            raise InputError(f"its {name_keys[0]} are not the classes of --classes, in their order: leave that out")
+        listed = own
+    is_xlsa = matrices[0].endswith("att") and path.suffix.lower() == ".mat"
+    return _bare_matrix(path, values.T if is_xlsa else values, listed, [])
 
 
-def _title_end(rows: list[Row], first_class_line: int) -> int:
-    """The last line of the title above a list, or 0 if there is none.
-
-    An unknown name is a title only if it reads like one or stands apart, so that a typo is never dropped.
-    """
-    above = [row for row in rows if row.line < first_class_line]
-    if not above:
-        return 0
-    last = above[-1]
-    stands_apart = last.line < first_class_line - 1
-    reads_like_a_title = _HEADING.search(fold(" ".join(last.cells)))
-    return last.line if stands_apart or reads_like_a_title else 0
-
-
-def read_class_table(path: PathLike, classes: PathLike | None = None) -> tuple[list[str], list[str], np.ndarray]:
-    """One row per class: the class names, the column names, and the numbers."""
-    with reading(path) as path:
-        table = read_table(path)
-        header = table.header or [f"column {i + 1}" for i in range(table.width)]
-        name_column = _name_column(table)
-        index_columns = [i for i in range(name_column) if fold(header[i]) in _INDEX_NAMES]
-        columns = [i for i in range(table.width) if i != name_column and i not in index_columns]
-        if not columns:
-            raise InputError("it needs a column of class names and at least one of numbers")
-        names = table.cells[:, name_column].tolist()
-        values = table.numbers(columns)
-        _check_rows(names, values, table.lines)
-        return names, [header[i] for i in columns], values
+def _from_table(path: Path, listed: list[str] | None) -> ClassTable:
+    table = read_table(path)
+    numeric = [column for column in table.columns if table.holds_numbers(column)]
+    name_column = _name_column(table, numeric, is_listed=listed is not None)
+    columns = [column for column in numeric if column != name_column]
+    columns = [column for column in columns if not _is_no_attribute(table, column, name_column)] or columns[-1:]
+    if not columns:
+        raise InputError("it needs a column of class names and at least one of numbers")
+    for column in table.columns:
+        if column != name_column and column not in numeric:
+            _check_text_column(table, column)
+    values = table.numbers(columns)
+    headings = [table.name(column) for column in columns]
+    if name_column is None:
+        return _bare_matrix(path, values, listed, headings)
+    return table.texts(name_column), _attribute_names(path, headings, len(columns)), values
 
 
-def _name_column(table: Table) -> int:
-    """The first column that is mostly text, or else the first of all."""
-    for i in range(table.width):
-        numbers = sum(map(is_number, table.cells[:, i]))
-        if numbers < len(table.cells) / 2:
-            return i
-    return 0
+def _name_column(table: Table, numeric: list[int], is_listed: bool) -> int | None:
+    """A column of text, best one that is called so. Classes may also be named by numbers, in the first column."""
+    texts = [column for column in table.columns if column not in numeric and all(table.sample.texts(column)[:1])]
+    called_so = [column for column in texts if _NAME_COLUMN.fullmatch(fold(table.name(column)))]
+    if texts:
+        return (called_so or texts)[0]
+    first = table.columns[0]
+    return first if not is_listed and _are_ids(table.texts(first)) else None
 
 
-def _check_rows(names: list[str], values: np.ndarray, lines: np.ndarray) -> None:
-    """Each row needs a name of its own, and finite values."""
-    if "" in names:
-        raise InputError(f"line {lines[names.index('')]} has no class name")
-    repeated = [name for name, count in Counter(names).items() if count > 1]
-    if repeated:
-        raise InputError(f"more than one row is named {some(repeated)}")
-    finite = np.isfinite(values).all(1)
-    if not finite.all():
-        raise InputError(f"line {lines[~finite][0]} has a value that is not finite")
+def _are_ids(cells: list[str]) -> bool:
+    return all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
+
+
+def _is_no_attribute(table: Table, column: int, name_column: int | None) -> bool:
+    """Whether a column of numbers identifies the classes, or says which group or split they are in."""
+    cells = table.texts(column)
+    name = fold(table.name(column))
+    if not all(map(str.isdecimal, cells)):
+        return False
+    if re.search(r"\b(seen|unseen|split|fold)$", name):
+        return True
+    if not _are_ids(cells):
+        return False
+    is_called_so = table.header and (ID_COLUMN.fullmatch(name) or LABEL_COLUMN.fullmatch(name))
+    is_before_the_names = name_column is not None and column < name_column
+    counts_the_rows = len(cells) > 4 and any(cells == [str(start + i) for i in range(len(cells))] for start in (0, 1))
+    return bool(is_called_so or is_before_the_names or counts_the_rows)
+
+
+def _check_text_column(table: Table, column: int) -> None:
+    """Text beside the names is ignored if it is called a remark or the like, or differs for each class."""
+    cells = table.texts(column)
+    if table.name(column) and is_column_name(table.name(column)):
+        return
+    filled = list(filter(None, cells))
+    if len(set(filled)) < len(filled) or any(cell[0].isdigit() for cell in filled) or not filled:
+        table.numbers([column])  # names the first cell that is no number
+
+
+def _bare_matrix(path: Path, values: np.ndarray, listed: list[str] | None, headings: list[str]) -> ClassTable:
+    listed = listed or _names_nearby(path, "classes.txt")
+    if not listed:
+        raise InputError("it does not name its classes: list them, in the order of its rows, with --classes FILE")
+    if values.ndim != 2 or len(listed) not in values.shape:
+        raise InputError(f"it has shape {values.shape}, but there are {len(listed)} class names")
+    if len(values) != len(listed):
+        if any(headings):
+            raise InputError(f"it has {len(values)} rows, but there are {len(listed)} class names")
+        values = values.T
+    return listed, _attribute_names(path, headings, values.shape[1]), values
+
+
+def _attribute_names(path: Path, headings: list[str], count: int) -> list[str]:
+    """From the header, or else from AwA2's or CUB's list of them."""
+    if len(headings) == count and all(headings):
+        return headings
+    listed = _names_nearby(path, "predicates.txt") or _names_nearby(path, "attributes.txt")
+    return listed if len(listed) == count else [f"column {i + 1}" for i in range(count)]
+
+
+def _names_nearby(path: Path, name: str) -> list[str]:
+    """AwA2 keeps its lists beside the matrix, and CUB one folder up."""
+    folder = path.absolute().parent
+    files = [folder / name, folder.parent / name] if folder.name == "attributes" else [folder / name]
+    found = [file for file in files if file.is_file() and not file.samefile(path)]
+    return read_class_names(found[0]) if found else []
 
 
 def rows_for(names: Sequence[str], listed: Sequence[str], path: PathLike, what: str) -> list[int]:

@@ -11,8 +11,10 @@ import torch
 from PIL import Image, ImageOps
 
 from pc_plugins.errors import InputError, some
+from pc_plugins.files.class_lists import read_class_columns
 from pc_plugins.files.disk import PathLike, sha256
-from pc_plugins.files.tables import positions, read_class_list, read_class_table, rows_for
+from pc_plugins.files.names import positions
+from pc_plugins.files.tables import read_class_table, rows_for
 from pc_plugins.files.task import held_out, playing_unseen
 from pc_plugins.machine import progress
 
@@ -78,7 +80,7 @@ class Collection:
         if blank:
             raise InputError(f"{attributes}: every attribute of {some(blank)} is 0")
 
-        unseen_ids = read_class_list(unseen, names)
+        unseen_ids = read_class_columns(unseen, names)
         seen_names = [name for i, name in enumerate(names) if i not in unseen_ids]
         if not seen_names:
             raise InputError(f"{unseen} lists every class, so none is left for training")
