@@ -39,6 +39,25 @@ FORMS = {
     "log-probabilities": {"scores": np.log(P)},
     "probabilities": {"scores": P},
     "a dropped column": {"scores": P * np.linspace(0.1, 1, len(P))[:, None]},
+    "percentages": {"scores": 100 * P},
+    "sigmoids": {"scores": 1 / (1 + np.exp(-Z.astype(float)))},
+    "another key": {"scores": None, "pred_test": Z},
+    "distances under that name": {"scores": None, "distances": 20 - Z},
+    "one-hot labels": {"labels": np.eye(12)[Y]},
+    "counts alone": {"seen": None, "train_counts": 40 * SEEN},
+    "both groups' ids": {"seen": np.flatnonzero(SEEN), "unseen": np.flatnonzero(~SEEN)},
+    "classes named by numbers": {"class_names": 7 * np.arange(12), "labels": 7 * Y, "seen": 7 * np.flatnonzero(SEEN)},
+    "classes named by numbers in another order": {"class_names": np.arange(12)[::-1].copy(), "labels": 11 - Y},
+    "columns of classes named by numbers": {"class_names": np.arange(12)[::-1].copy()},
+    "each group apart": {
+        "scores": None,
+        "labels": None,
+        "seen": None,
+        "logits_seen": Z[SEEN[Y]],
+        "labels_seen": Y[SEEN[Y]],
+        "unseen_logits": Z[~SEEN[Y]],
+        "unseen_labels": Y[~SEEN[Y]],
+    },
     "half": {"scores": Z.astype(np.float16)},
     "classes x samples": {"scores": Z.T},
     "a column of floats": {"labels": Y[:, None].astype(float)},
@@ -60,8 +79,9 @@ def saved(tmp_path, name="x.npz", **changes):
 
 
 def assert_clean(scores):
-    np.testing.assert_allclose(torch.cat(list(scores.blocks())).log_softmax(1), np.log(P), atol=0.03)
-    assert (scores.labels.tolist(), scores.seen.tolist()) == (Y.tolist(), SEEN.tolist())
+    found, clean = scores.labels.argsort(stable=True), Y.argsort(stable=True)
+    np.testing.assert_allclose(torch.cat(list(scores.blocks())).log_softmax(1)[found], np.log(P)[clean], atol=0.03)
+    assert (scores.labels[found].tolist(), scores.seen.tolist()) == (Y[clean].tolist(), SEEN.tolist())
 
 
 @pytest.mark.parametrize(
@@ -82,34 +102,98 @@ def test_a_large_matrix_stays_on_disk_and_gives_the_same_result(tmp_path, monkey
     assert pytest.approx(expected) == pc_plugins.compare(scores, "pc").methods["pc"].H
 
 
-def table(labels=Y):
-    rows = [["label", *NAMES], ["seen", *SEEN.astype(int)], *([y, *z] for y, z in zip(labels, Z, strict=True))]
-    return "".join(",".join(map(str, row)) + "\n" for row in rows)
+def test_labels_in_a_second_file(cli, refused, tmp_path):
+    np.savez("pred.npz", pred_test=Z, pred_val=Z[:50])
+    np.save("labels.npy", Y)
+    Path("unseen.txt").write_text("1\n4\n7\n10\n")
+    options = "--key", "pred_test", "--labels", "labels.npy", "--unseen", "unseen.txt"
+    assert f"{pc_plugins.compare(CLEAN, 'cs').methods['cs'].H:.2f}" in cli("compare", "pred.npz", *options).out
+    assert "is an input" in refused("compare", "pred.npz", *options, "--json", "labels.npy", "--force")
+
+    np.savez("named.npz", scores=Z, seen=SEEN, ids=[f"{i}.jpg" for i in range(360)], class_names=NAMES)
+    for text in [
+        "\n".join(map(str, Y)),
+        "\n".join(f"{y:.18e}" for y in Y),
+        " ".join(map(str, Y)),
+        str(Y.tolist()),
+        "\n".join(NAMES[y] for y in Y),
+        "label\n" + "\n".join(NAMES[y] for y in Y),
+        ",0\n" + "\n".join(f"{i},{y}" for i, y in enumerate(Y)),
+        "\n".join(f"{i + 1} {y + 1}" for i, y in enumerate(Y)),
+        "file;class\n" + "\n".join(f"{i}.jpg;{NAMES[Y[i]]}" for i in reversed(range(360))),
+    ]:
+        Path("labels.txt").write_text(text)
+        assert_clean(load_scores("named.npz", labels="labels.txt"))
+    np.save("other.npy", Y[::-1])
+    with pytest.raises(InputError, match="labels of its own"):
+        load_scores(saved(tmp_path), labels="other.npy")
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        table(),
-        table(np.array(NAMES)[Y]),
-        table(Y + 1).replace("seen,1,0,", "Seen,1E+00,FALSE,"),
-        "\ufeffsep=;\r\nMy scores;;;\r\n;;;\r\n"
-        + table().replace(",", ";").replace(".", ",").replace("\n", "\r\n\r\n"),
-        table().upper().replace(",", " \t "),
-        "".join(f"{i or ''},{line}\n" for i, line in enumerate(table().splitlines())),
-    ],
-    ids=["clean", "names", "1-based", "spreadsheet", "tabs", "pandas"],
-)
-def test_csv(tmp_path, text):
-    (tmp_path / "x.CSV").write_text(text, newline="")
-    assert_clean(load_scores(tmp_path / "x.CSV"))
+def test_the_groups_in_two_files(cli, refused, monkeypatch):
+    for name, rows in ("seen", SEEN[Y]), ("unseen", ~SEEN[Y]):
+        np.savez(f"test_{name}.npz", scores=Z[rows], labels=Y[rows])
+        np.savez(f"own_{name}.npz", scores=Z[rows], labels=np.unique(Y[rows], return_inverse=True)[1])
+        np.savez(f"mask_{name}.npz", scores=Z[rows], labels=Y[rows], seen=SEEN)
+    assert cli("compare", "test_seen.npz", "test_unseen.npz", "--join").status == 0
+    assert "--join" in refused("compare", "mask_seen.npz", "mask_unseen.npz")
+    assert "numbered apart" in refused("compare", "own_seen.npz", "own_unseen.npz", "--join")
+    assert "given twice" in refused("compare", "mask_seen.npz", "mask_seen.npz", "--join")
+    monkeypatch.setattr(arrays, "SMALL", 1000)
+    monkeypatch.setattr("pc_plugins.scores.blocks.BLOCK", 500)
+    assert_clean(load_scores(["test_seen.npz", "test_unseen.npz"]))
 
 
-@pytest.mark.parametrize("label_format", ["%d", "%.18e"])
-def test_a_bare_csv_takes_the_unseen_classes_from_a_list(tmp_path, label_format):
-    np.savetxt(tmp_path / "x.csv", np.c_[Z, Y], ["%.6f"] * 12 + [label_format], ",")
-    (tmp_path / "unseen.txt").write_text("1, 4, 7, 10")
-    assert_clean(load_scores(tmp_path / "x.csv", unseen=tmp_path / "unseen.txt"))
+def test_a_tuple_and_a_list_of_batches(tmp_path):
+    (tmp_path / "unseen.txt").write_text("1 4 7 10")
+    batches = list(zip(CLEAN.logits.split(50), CLEAN.labels.split(50), strict=True))
+    for content in (CLEAN.logits, CLEAN.labels), [CLEAN.labels, CLEAN.logits], batches:
+        torch.save(content, tmp_path / "x.pt")
+        assert_clean(load_scores(tmp_path / "x.pt", unseen=tmp_path / "unseen.txt"))
+    torch.save((CLEAN.logits, CLEAN.logits.argmax(1), CLEAN.labels), tmp_path / "x.pt")
+    with pytest.raises(InputError, match="could be the labels"):
+        load_scores(tmp_path / "x.pt", unseen=tmp_path / "unseen.txt")
+    assert_clean(load_scores(tmp_path / "x.pt", unseen=tmp_path / "unseen.txt", labels="item 3"))
+
+
+def test_a_list_of_unseen_classes_must_agree_with_the_file(refused, tmp_path):
+    Path("unseen.txt").write_text("bird a\nbird b\n")
+    path = saved(tmp_path, class_names=np.array(NAMES))
+    assert "bird a have training samples according to seen" in refused("compare", path, "--unseen", "unseen.txt")
+    Path("unseen.txt").write_text("2 5 8 11")
+    assert_clean(load_scores(path, unseen="unseen.txt"))
+
+
+def test_ids_from_1_beside_labels_from_0_are_questioned(cli, refused, tmp_path):
+    path = saved(tmp_path, seen=None, scores=Z + 3 * SEEN)
+    Path("unseen.txt").write_text("2 5 8 11")
+    assert "seem to count from 1" in refused("compare", path, "--unseen", "unseen.txt")
+    assert cli("compare", path, "--unseen", "unseen.txt", "--base", "0", "--methods", "cs").status == 0
+
+
+def test_our_own_files_keep_labels_as_columns(tmp_path):
+    names = [str(number) for number in reversed(range(12))]
+    pc_plugins.save_scores(simulated(names=names), tmp_path / "x.npz")
+    assert_clean(load_scores(tmp_path / "x.npz"))
+
+
+@pytest.mark.parametrize("kind", ["distances", "sigmoids"])
+def test_a_correction_remembers_the_kind_of_its_scores(cli, refused, tmp_path, kind):
+    values = {"distances": 20 - Z, "sigmoids": 1 / (1 + np.exp(-Z.astype(float)))}[kind]
+    cli("fit", saved(tmp_path, scores=values), "--kind", kind, "--method", "pc", "--out", "c.safetensors")
+    correction = pc_plugins.load_correction("c.safetensors")
+    np.save("one.npy", values[:1])
+    if kind == "distances":
+        assert "--kind distances" in refused("predict", "one.npy", "--correction", "c.safetensors", "--out", "x.csv")
+    new = load_scores("one.npy", like=correction, kind=kind if kind == "distances" else None)
+    assert new.logits.log_softmax(1).allclose(CLEAN.logits[:1].log_softmax(1), atol=1e-3)
+
+    model = torch.nn.Identity().eval()
+    with pytest.raises(pc_plugins.PatchError, match=f'kind="{kind}"'), pc_plugins.patch(model, correction):
+        model(torch.tensor(values))
+    with pc_plugins.patch(model, correction, kind=kind):
+        corrected = model(torch.tensor(values))
+    best = corrected.argmin(1) if kind == "distances" else corrected.argmax(1)
+    assert best.equal(correction(CLEAN.logits).argmax(1))
 
 
 @pytest.mark.parametrize(
@@ -134,7 +218,7 @@ def test_where_two_readings_are_possible_the_message_names_both(cli, refused, tm
     assert "--base 0 or --base 1" in refused("compare", path)
     assert cli("compare", path, "--base", "0").status == 0
     assert load_scores(saved(tmp_path, scores=Z[middle], labels=Y[middle])).labels.min() == 1, "the documented format"
-    assert "--base 0 or --base 1" in refused("compare", saved(tmp_path, scores=Z[middle], labels=Y[middle] + 1))
+    assert "say --base 1" in refused("compare", saved(tmp_path, scores=Z[middle], labels=Y[middle] + 1))
     assert "--layout rows or --layout columns" in refused(
         "compare", path := saved(tmp_path, scores=Z[:12].T, labels=Y[:12])
     )
@@ -160,6 +244,9 @@ def test_where_two_readings_are_possible_the_message_names_both(cli, refused, tm
         ({"seen": None}, "which classes are seen"),
         ({"class_names": np.array(NAMES[:3])}, "class_names has 3 entries"),
         ({"class_names": np.array(NAMES, dtype=object)}, "pickled"),
+        ({"unseen": np.array([0, 1, 4, 7, 10])}, "classes 0 have training samples according to seen"),
+        ({"train_counts": np.full(12, 5)}, "1, 4, 7, 10 have training samples according to train_counts"),
+        ({"scores": None, "a": Z, "b": Z}, "--key NAME"),
         ({"kind": np.array("probabilities")}, "negative"),
         ({"format": np.array(2)}, "format 2"),
     ],
@@ -191,7 +278,7 @@ def test_a_pickle_is_never_run(refused, tmp_path):
     np.savez("b.npz", scores=np.array([Payload()]))
     Path("c.npz").write_bytes(pickle.dumps(Payload()))
     assert all("pickled" in refused("compare", name) for name in ("a.pt", "b.npz"))
-    assert "not a .npz file" in refused("compare", "c.npz")
+    assert "is a pickle" in refused("compare", "c.npz")
     assert not Path("unpickled").exists()
 
 

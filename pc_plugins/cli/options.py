@@ -23,7 +23,14 @@ Protocol = Annotated[
     str | None, Option(metavar="NAME", help="crossfit, inductive, unlabelled, holdout, transfer or oracle.")
 ]
 
-Kind = Annotated[str | None, Option(help="logits, log-probabilities or probabilities.  [default: from the values]")]
+_KINDS = "logits, log-probabilities, probabilities, percentages, sigmoids or distances."
+Kind = Annotated[str | None, Option(help=f"{_KINDS}  [default: from the values]")]
+Key = Annotated[str | None, Option(metavar="NAME", help="Which matrix holds the scores, in a file with several.")]
+Labels = Annotated[
+    list[str] | None, Option(metavar="FILE|NAME", help="The labels: a file, an array or a column. One for each file.")
+]
+Join = Annotated[bool, Option("--join", help="The files are one test set, such as its seen and its unseen samples.")]
+Classes = Annotated[Path | None, Option(metavar="FILE", help="A list of the class names, in the order of the columns.")]
 Base = Annotated[int | None, Option(min=0, max=1, help="The number of the first class, where the file leaves it open.")]
 Layout = Annotated[str | None, Option(metavar="rows|columns", help="Where the samples are, in a square matrix.")]
 Unseen = Annotated[Path | None, Option(metavar="FILE", help="A list of the unseen classes, if the file does not say.")]

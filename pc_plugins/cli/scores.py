@@ -1,7 +1,7 @@
 """Commands that work on score files."""
 
 from collections import Counter
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,8 +12,12 @@ from pc_plugins.cli.options import (
     Alpha,
     Base,
     Beta,
+    Classes,
     Force,
+    Join,
+    Key,
     Kind,
+    Labels,
     Layout,
     Methods,
     Plugins,
@@ -34,7 +38,7 @@ if TYPE_CHECKING:
 
 
 def compare(
-    scores: Annotated[list[Path], Argument(help="Score files: .npz, .mat, .pt, .safetensors or .csv.")],
+    scores: Annotated[list[Path], Argument(help="Score files: .npz, .mat, .pt, .safetensors, .csv or .xlsx.")],
     val: Annotated[
         list[Path] | None, Option(metavar="FILE", help="Validation scores, one for each score file.")
     ] = None,
@@ -62,29 +66,36 @@ def compare(
     kind: Kind = None,
     base: Base = None,
     layout: Layout = None,
+    key: Key = None,
+    labels: Labels = None,
+    join: Join = False,
+    classes: Classes = None,
     unseen: Unseen = None,
     plugin: Plugins = None,
     force: Force = False,
 ) -> None:
     """Compare the corrections with calibrated stacking."""
     load_plugins(plugin)
-    inputs = [*scores, *(val or ()), *(train or ()), *(plugin or ()), unseen, target, *_unless_json(baseline, json)]
+    inputs = [*scores, *(val or ()), *(train or ()), *(labels or ()), *(plugin or ()), classes, unseen, target]
+    inputs += _unless_json(baseline, json)
     outputs = planned(formats, force, inputs, json=json, markdown=markdown, junit=junit, html=html, latex=latex)
-    for option, files in ("--val", val), ("--train", train):
-        if files and len(files) != len(scores):
-            raise InputError(f"give {option} once for each of the {len(scores)} score files, in the same order")
+    files = _ScoreFiles(kind, base, layout, key, classes, unseen, protocol)
+    test_sets = _test_sets(scores, labels, join)
+    for option, given in ("--val", val), ("--train", train):
+        if given and len(given) != len(test_sets):
+            raise InputError(f"give {option} once for each of the {len(test_sets)} score files, in the same order")
     baselines = pc_plugins.load_reports(baseline) if baseline else None
-    load = partial(pc_plugins.load_scores, kind=kind, base=base, layout=layout)
     stems = Counter(path.stem for path in scores)
     reports = []
-    for i, path in enumerate(scores):
-        test = load(path, unseen=unseen)
-        test.name = path.stem if stems[path.stem] == 1 else str(path)
+    for i, (paths, its_labels) in enumerate(test_sets):
+        test = files.load(paths, its_labels)
+        if stems[test.name] > 1:
+            test.name = str(paths[0])
         report = pc_plugins.compare(
             test,
             methods,
-            train=load(train[i], unseen=unseen) if train else None,
-            val=load(val[i], unseen=unseen if protocol == "holdout" else None) if val else None,
+            train=files.load(train[i]) if train else None,
+            val=files.validation(val[i]) if val else None,
             protocol=protocol,
             seed=seed,
             require=require or (),
@@ -128,7 +139,7 @@ def report(
 def fit(
     method: Annotated[str, Option(metavar="NAME", help="cs, pc, match, refine, anchor or a plugin's.")],
     out: Annotated[Path, Option(metavar="FILE", help="The correction, as safetensors.")],
-    scores: Annotated[Path | None, Argument(help="A score file, with labels or without.")] = None,
+    scores: Annotated[list[Path] | None, Argument(help="A score file, with labels or without.")] = None,
     train: Annotated[Path | None, Option(metavar="FILE", help="The model's scores on its training samples.")] = None,
     val: Annotated[Path | None, Option(metavar="FILE", help="Validation scores.")] = None,
     protocol: Protocol = None,
@@ -139,17 +150,24 @@ def fit(
     kind: Kind = None,
     base: Base = None,
     layout: Layout = None,
+    key: Key = None,
+    labels: Labels = None,
+    join: Join = False,
+    classes: Classes = None,
     unseen: Unseen = None,
     plugin: Plugins = None,
     force: Force = False,
 ) -> None:
     """Fit a correction, and save it."""
     load_plugins(plugin)
-    check_free([out], force, [scores, train, val, unseen, target, *(plugin or ())])
-    load = partial(pc_plugins.load_scores, kind=kind, base=base, layout=layout)
-    test = load(scores, unseen=unseen) if scores else None
-    training = load(train, unseen=unseen) if train else None
-    validation = load(val, unseen=unseen if protocol == "holdout" else None) if val else None
+    check_free([out], force, [*(scores or ()), *(labels or ()), train, val, classes, unseen, target, *(plugin or ())])
+    files = _ScoreFiles(kind, base, layout, key, classes, unseen, protocol)
+    test_sets = _test_sets(scores or [], labels, join)
+    if len(test_sets) > 1:
+        raise InputError("fit takes one score file, or the parts of one test set with --join")
+    test = files.load(*test_sets[0]) if test_sets else None
+    training = files.load(train) if train else None
+    validation = files.validation(val) if val else None
     loaded = [one for one in (test, training, validation) if one]
     mix = _target(target, loaded[0]) if loaded else None
     given = method_settings(settings, alpha=alpha, beta=beta, target=mix)
@@ -172,14 +190,48 @@ def predict(
     kind: Kind = None,
     base: Base = None,
     layout: Layout = None,
+    key: Key = None,
     force: Force = False,
 ) -> None:
     """Apply a saved correction to scores."""
     check_free([out], force, [scores, correction])
     fitted = pc_plugins.load_correction(correction)
-    loaded = pc_plugins.load_scores(scores, kind=kind, base=base, layout=layout, like=fitted)
+    loaded = pc_plugins.load_scores(scores, kind=kind, base=base, layout=layout, key=key, like=fitted)
     pc_plugins.predict(fitted, loaded, out, top=top, overwrite=force)
     print(*loaded.notes, f"Wrote {out}: {loaded.rows:,} samples.", sep="\n")
+
+
+@dataclass(frozen=True)
+class _ScoreFiles:
+    """The options that say how a command's score files are read."""
+
+    kind: str | None
+    base: int | None
+    layout: str | None
+    key: str | None
+    classes: Path | None
+    unseen: Path | None
+    protocol: str | None
+
+    def load(self, paths: Path | list[Path], labels: list[str] | None = None) -> "Scores":
+        options = {name: value for name, value in vars(self).items() if name != "protocol"}
+        return pc_plugins.load_scores(paths, labels=labels, **options)
+
+    def validation(self, path: Path) -> "Scores":
+        """Only under `holdout` does it have the classes of the test set."""
+        is_holdout = (self.protocol or "").lower() == "holdout"
+        return (self if is_holdout else replace(self, classes=None, unseen=None)).load(path)
+
+
+def _test_sets(scores: list[Path], labels: list[str] | None, join: bool) -> list[tuple[list[Path], list[str] | None]]:
+    """The files of each test set, and their labels. One `--labels` serves all files."""
+    if labels and len(labels) == 1:
+        labels = labels * len(scores)
+    if labels and len(labels) != len(scores):
+        raise InputError(f"give --labels once, or once for each of the {len(scores)} score files in the same order")
+    if join and scores:
+        return [(scores, labels)]
+    return [([path], [labels[i]] if labels else None) for i, path in enumerate(scores)]
 
 
 def _unless_json(baseline: Path | None, json: str | None) -> list[Path | None]:

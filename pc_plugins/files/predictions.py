@@ -21,6 +21,7 @@ def predict(correction: Correction, scores: Scores, out: PathLike, *, top: int =
         correction: A correction that was fitted on the same classes.
         scores: The scores to correct. They need no labels, but do need features if the correction reads them.
         out: An .npz file for the corrected logits, or a .csv file for the top classes and their probabilities.
+            Both get the samples' ids, if the scores have any.
         top: How many classes the .csv file lists for each sample.
         overwrite: Whether to replace a file that exists.
 
@@ -33,12 +34,12 @@ def predict(correction: Correction, scores: Scores, out: PathLike, *, top: int =
     """
     correction.check_classes(scores.classes, scores.seen, scores.class_names)
     class_names = scores.class_names or correction.class_names
-    if Path(out).suffix == ".npz":
+    if Path(out).suffix.lower() == ".npz":
         logits = torch.cat([correction.on(block, features) for _, block, features in scores.batches()])
-        corrected = Scores(logits, scores.labels, scores.seen, class_names=class_names)
+        corrected = Scores(logits, scores.labels, scores.seen, class_names=class_names, ids=scores.ids)
         save_scores(corrected, out, overwrite=overwrite)
         return
-    if Path(out).suffix != ".csv":
+    if Path(out).suffix.lower() != ".csv":
         raise InputError(f"{out}: predictions are written as .csv (top classes) or .npz (corrected scores)")
     if not 1 <= top <= scores.classes:
         raise InputError(f"top must lie between 1 and the number of classes, {scores.classes}")
@@ -46,9 +47,10 @@ def predict(correction: Correction, scores: Scores, out: PathLike, *, top: int =
     blocks = (correction.probabilities(block, features) for _, block, features in scores.batches())
     with writing(out, overwrite) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
         table = csv.writer(file)
-        table.writerow(_header(top))
+        table.writerow(_header(top) + ([] if scores.ids is None else ["id"]))
         for number, cells in enumerate(_top_classes(blocks, names, top)):
-            table.writerow([number, *cells])
+            sample_id = [] if scores.ids is None else [as_text(scores.ids[number])]
+            table.writerow([number, *cells, *sample_id])
 
 
 def _header(top: int) -> list[str]:

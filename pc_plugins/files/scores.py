@@ -1,37 +1,26 @@
 """Score files, in the forms in which people save them."""
 
+import hashlib
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from pc_plugins.errors import InputError, some
-from pc_plugins.files.arrays import Array, read_arrays, whole
-from pc_plugins.files.disk import PathLike, check_version, reading, sha256, writing
-from pc_plugins.files.score_classes import class_mask, columns_by_name, label_base
-from pc_plugins.files.score_csv import read_score_csv
+from pc_plugins.errors import InputError
+from pc_plugins.files.class_lists import read_class_list, read_class_names
+from pc_plugins.files.disk import PathLike, reading, sha256, writing
+from pc_plugins.files.names import is_number, positions
+from pc_plugins.files.score_classes import ClassReader, is_documented
+from pc_plugins.files.score_fields import FORMAT, Fields, Hints, read_fields
 from pc_plugins.files.score_values import read_logits, read_vectors
-from pc_plugins.files.tables import read_class_list
 from pc_plugins.methods.correction import Correction
-from pc_plugins.scores.classes import seen_mask
+from pc_plugins.scores.classes import agreed
+from pc_plugins.scores.kinds import check_kind
 from pc_plugins.scores.scores import Scores, check_size
-
-FORMAT = 1
-TEXT = (".csv", ".tsv", ".txt")
-KEYS = {
-    "scores": ("scores", "logits", "log_probs", "probs", "probabilities"),
-    "labels": ("labels", "label", "targets", "y"),
-    "seen": ("seen", "seen_classes", "seenclasses", "seen_mask"),
-    "unseen": ("unseen", "unseen_classes", "unseenclasses"),
-    "class_names": ("class_names", "classes", "allclasses_names"),
-    "train_counts": ("train_counts",),
-    "kind": ("kind",),
-    "format": ("format",),
-}
-"""The names under which a file may hold each field. The first that it has is used."""
-
-_Fields = dict[str, np.ndarray]
 
 
 def save_scores(scores: Scores, path: PathLike, *, overwrite: bool = False) -> None:
@@ -64,6 +53,10 @@ def write_scores(path: Path, scores: Scores, note: str | None = None) -> None:
         fields["train_counts"] = scores.train_counts.cpu().numpy()
     if scores.class_names:
         fields["class_names"] = np.array(scores.class_names)
+    if scores.ids is not None:
+        fields["ids"] = scores.ids
+    if scores.captured:
+        fields["captured"] = True
     if scores.model:
         fields["model"] = np.array(scores.model)
     for name, vectors in ("features", scores.features), ("attributes", scores.attributes):
@@ -75,25 +68,31 @@ def write_scores(path: Path, scores: Scores, note: str | None = None) -> None:
 
 
 def load_scores(
-    path: PathLike,
+    path: PathLike | Sequence[PathLike],
     *,
     kind: str | None = None,
     base: int | None = None,
     layout: str | None = None,
+    key: str | None = None,
+    labels: PathLike | Sequence[PathLike] | None = None,
+    classes: PathLike | None = None,
     unseen: PathLike | None = None,
     like: Correction | None = None,
 ) -> Scores:
-    """Read a score file. The options settle what the file leaves open.
+    """Read a score file. The options settle what the file leaves open, and must agree with what it says.
 
     Args:
-        path: An .npz, .npy, .mat, .pt, .pth, .safetensors, .csv, .tsv or .txt file. Besides `scores`, it may hold
-            `labels`, `seen` or `unseen`, `class_names`, `train_counts`, `features`, `attributes` and `model`.
-        kind: `logits`, `log-probabilities` or `probabilities`. The default is what the file says, or else what its
-            values look like.
+        path: An .npz, .npy, .mat, .pt, .safetensors, .csv, .txt or .xlsx file. Besides `scores`, it may hold
+            `labels`, `seen`, `unseen`, `class_names`, `train_counts`, `ids`, `features`, `attributes` and `model`.
+            Several files are joined, such as one with the seen samples and one with the unseen.
+        kind: As for `Scores`. The default is what the file says, or else what its values look like.
         base: The number of the first class, 0 or 1. By default it is worked out from the labels.
         layout: Whether the samples are the `rows` or the `columns` of the matrix. By default it is worked out from
             the lengths of the other arrays.
-        unseen: A file that lists the unseen classes. It takes precedence over what the score file says.
+        key: The name of the scores, in a file with several matrices.
+        labels: A file of labels, or the name of the array or column that holds them. One for each file.
+        classes: A file that lists the class names, in the order of the columns.
+        unseen: A file that lists the unseen classes.
         like: A correction for the same classes. Where the file does not, it says which classes are seen, and to
             which columns labels given by name refer.
 
@@ -101,69 +100,57 @@ def load_scores(
         The scores as logits, with a note on how the file was read. A large matrix stays on disk.
 
     Raises:
-        InputError: If the file cannot be read, or can be read in two ways and no option says which.
+        InputError: If the file cannot be read, contradicts itself, or can be read in two ways and no option says which.
 
     Example:
         >>> scores = load_scores("scores.npz")
         >>> from_matlab = load_scores("scores.mat", base=1, layout="columns", unseen="unseen.txt")
+        >>> joined = load_scores(["seen.npy", "unseen.npy"], labels=["seen_labels.npy", "unseen_labels.npy"])
     """
     if layout not in (None, "rows", "columns"):
         raise InputError(f"the layout must be rows or columns, not {layout!r}")
-    with reading(path) as path:
-        is_text = path.suffix.lower() in TEXT
-        arrays = read_score_csv(path) if is_text else read_arrays(path)
-        matrix, fields = _matrix_and_fields(arrays)
-        if "format" in fields:  # written by save_scores
-            check_version(fields["format"][0], FORMAT, "score file")
-            base = 0
-            layout = "rows"
-        if len(matrix.shape) != 2 or 0 in matrix.shape:
-            raise InputError(f"scores must be a matrix of samples x classes, not of shape {matrix.shape}")
-
-        notes = []
-        if layout is None:
-            layout = "rows" if is_text else _guess_layout(matrix, fields, like)
-        if layout == "columns":
-            matrix = matrix.T
-            notes.append("stored as classes x samples")
-        samples, classes = matrix.shape
-        check_size(samples, classes)
-        if not kind and "kind" in fields:
-            kind = fields["kind"][0]
-        logits, kind = read_logits(matrix, kind)
+    paths = _listed(path)
+    label_sources = [None] * len(paths) if labels is None else _listed(labels)
+    if len(label_sources) != len(paths) or not paths:
+        raise InputError(f"give the labels once for each of the {len(paths)} score files, in the same order")
+    with ThreadPoolExecutor(1) as thread:  # hashing takes as long as reading
+        digest = thread.submit(_digest, [*paths, *filter(None, label_sources)])
+        fields = read_fields(paths, label_sources, Hints(key, layout, like))
+    with reading(paths[0]):
+        check_size(*fields.matrix.shape)
+        stated_kind = kind or fields.scalars.get("kind")
+        logits, kind = read_logits(fields.matrix, str(stated_kind) if stated_kind else None, like)
+        samples, width = logits.shape
         if like is not None:
-            like.check_classes(classes)
+            like.check_classes(width)
 
-        names = fields["class_names"].astype(str).tolist() if "class_names" in fields else None
-        labels = fields.get("labels")
-        if labels is not None and labels.dtype.kind == "U":
-            fitted_names = like.class_names if like else None
-            labels = columns_by_name(labels, names or fitted_names, "labels")
-            notes.append("labels given by name")
-        elif labels is not None:
-            if base is None:
-                base = label_base(labels, logits, fields.get("seen"), is_npz=path.suffix == ".npz")
-            labels = labels.astype(np.float64) - base
-            notes.append(f"labels counted from {base}")
-
-        seen = _seen_classes(fields, classes, names, base, unseen, like)
-        counts = fields["train_counts"].astype(np.int64) if "train_counts" in fields else None
-        features = read_vectors(arrays, "features", samples, notes)
-        attributes = read_vectors(arrays, "attributes", classes, notes)
-        note = ", ".join([f"{path.name} was read as {kind}", *notes])
-        return Scores(
+        names = _class_names(fields, classes)
+        if fields.is_ours:
+            base = 0
+        reader = ClassReader(logits, names or (like.class_names if like else None), base, fields.notes)
+        columns = _label_columns(fields, reader, is_npz=paths[0].suffix.lower() == ".npz")
+        seen = _seen_classes(fields, reader, columns, unseen, like)
+        counts = fields.vectors.get("train_counts")
+        features = read_vectors(fields.extras, "features", samples, fields.notes)
+        attributes = read_vectors(fields.extras, "attributes", width, fields.notes)
+        note = ", ".join([f"{' + '.join(path.name for path in paths)} was read as {kind}", *fields.notes])
+        scores = Scores(
             logits,
-            labels,
+            columns,
             seen,
             class_names=names,
-            train_counts=counts,
+            train_counts=None if counts is None else counts.astype(np.int64),
             features=features,
             attributes=None if attributes is None else attributes[:],
-            model=_text(arrays, "model"),
-            name=path.stem,
-            notes=list(filter(None, [f"{note}.", _text(arrays, "note")])),
-            sha256=sha256(path),
+            ids=fields.vectors["ids"].tolist() if len(fields.vectors.get("ids", ())) == samples else None,
+            model=_text(fields, "model"),
+            captured=fields.is_ours and bool(fields.scalars.get("captured")),
+            name="+".join(path.stem for path in paths),
+            notes=list(filter(None, [f"{note}.", _text(fields, "note")])),
+            sha256=digest.result(),
         )
+    scores.kind = check_kind(kind)
+    return scores
 
 
 def as_scores(given: Scores | PathLike | None) -> Scores | None:
@@ -171,67 +158,82 @@ def as_scores(given: Scores | PathLike | None) -> Scores | None:
     return given if given is None or isinstance(given, Scores) else load_scores(given)
 
 
-def _matrix_and_fields(arrays: dict[str, Array]) -> tuple[Array, _Fields]:
-    """The scores, and the other fields as vectors under their standard names."""
-    found = {}
-    for field, keys in KEYS.items():
-        present = [key for key in keys if key in arrays]
-        if present:
-            found[field] = arrays[present[0]]
-    if "scores" not in found:
-        raise InputError(f"there is no array named scores, only {some(arrays) or 'nothing'}")
-    matrix = found.pop("scores")
-    fields = {field: _as_vector(field, whole(array)) for field, array in found.items()}
-    return matrix, fields
+def _listed(given: PathLike | Sequence[PathLike]) -> list[Path]:
+    return [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given))
 
 
-def _text(arrays: dict[str, Array], name: str) -> str | None:
-    recorded = arrays.get(name)
-    is_text = isinstance(recorded, np.ndarray) and recorded.size == 1 and recorded.dtype.kind == "U"
-    return str(whole(arrays[name]).item()) if is_text else None
+def _digest(paths: list[Path]) -> str:
+    hashes = [sha256(path) for path in paths if path.is_file()]
+    return hashes[0] if len(hashes) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest()
 
 
-def _as_vector(field: str, array: np.ndarray) -> np.ndarray:
-    if array.squeeze().ndim > 1 or not array.size:
-        raise InputError(f"{field} must be a list, not of shape {array.shape}")
-    if array.dtype.kind in "SU":
-        return np.strings.strip(array.astype(str)).ravel()
-    return array.ravel()
+def _text(fields: Fields, name: str) -> str | None:
+    value = fields.scalars.get(name)
+    return value if isinstance(value, str) else None
 
 
-def _guess_layout(matrix: Array, fields: _Fields, like: Correction | None) -> str:
-    """Whether the samples are rows or columns, going by the number of labels or else of classes."""
-    height, width = matrix.shape
-    if height == width:
-        raise InputError(
-            "the scores are square, so each sample may be a row or a column: say --layout rows or --layout columns"
-        )
-    if "labels" in fields:
-        return "columns" if len(fields["labels"]) == width else "rows"
-    class_counts = [len(fields[key]) for key in ("seen", "class_names") if key in fields]
-    if like is not None:
-        class_counts.append(len(like.bias))
-    return "columns" if height in class_counts and width not in class_counts else "rows"
+def _class_names(fields: Fields, classes: PathLike | None) -> list[str] | None:
+    given = fields.vectors.get("class_names")
+    own = None
+    if given is not None:
+        own = given.tolist() if given.dtype.kind == "U" else [f"{number:.15g}" for number in given.tolist()]
+    if classes is None:
+        return own
+    listed = read_class_names(classes)
+    if own and not all(map(is_number, own)) and positions(listed, own) != list(range(len(own))):
+        raise InputError(f"it names its classes itself, and those in {classes} differ or are in another order")
+    return listed
+
+
+def _label_columns(fields: Fields, reader: ClassReader, is_npz: bool) -> torch.Tensor | None:
+    labels = fields.vectors.get("labels")
+    if labels is None:
+        return None
+    is_plain = is_npz and is_documented(labels, fields.vectors.get("seen"), reader.classes)
+    return reader.labels(labels, usual_base=0 if is_plain or "one_hot" in fields.scalars else None)
 
 
 def _seen_classes(
-    fields: _Fields,
-    classes: int,
-    names: list[str] | None,
-    base: int | None,
-    unseen: PathLike | None,
-    like: Correction | None,
+    fields: Fields, reader: ClassReader, labels: torch.Tensor | None, unseen: PathLike | None, like: Correction | None
 ) -> torch.Tensor:
-    """A mask of the seen classes, from the first source that gives them."""
+    """A mask of the seen classes, from all that gives them."""
+    claims: dict[str, torch.Tensor] = {}
+
+    def claim(source: str, given: np.ndarray, are_seen: bool) -> None:
+        known = next((seen if are_seen else ~seen for seen in claims.values()), None)
+        listed = reader.mask(given, source, known)
+        claims[source] = listed if are_seen else ~listed
+
+    # What `save_scores` wrote always opens. `compare` and `fit` refuse it if its counts disagree.
+    if "train_counts" in fields.vectors and not fields.is_ours:
+        trained = torch.from_numpy(fields.vectors["train_counts"] > 0)
+        if len(trained) == reader.classes:  # `Scores` refuses another length
+            claims["train_counts"] = trained
+    for name in "seen", "unseen":
+        if name in fields.vectors:
+            claim(name, fields.vectors[name], name == "seen")
     if unseen is not None:
-        first_id = base or 0
-        ids = [str(first_id + column) for column in range(classes)]
-        unseen_columns = read_class_list(unseen, names or ids)
-        return ~seen_mask(unseen_columns, classes)
-    if "seen" in fields:
-        return class_mask(fields["seen"], classes, names, base, "seen")
-    if "unseen" in fields:
-        return ~class_mask(fields["unseen"], classes, names, base, "unseen")
+        claim(str(unseen), read_class_list(unseen, reader.names), False)
+    if fields.of_unseen is not None and labels is not None:
+        claims |= _claim_of_parts(labels, torch.from_numpy(fields.of_unseen), reader.classes, claims)
+    if claims:
+        return agreed(claims, reader.names or [str(column) for column in range(reader.classes)])
     if like is not None and like.seen is not None:
         return like.seen
     raise InputError("it does not say which classes are seen: add seen, or list the others with --unseen FILE")
+
+
+def _claim_of_parts(
+    labels: torch.Tensor, of_unseen: torch.Tensor, classes: int, claims: dict[str, torch.Tensor]
+) -> dict[str, torch.Tensor]:
+    """Samples that are stored by group tell the group of each class that has any."""
+    in_seen, in_unseen = (labels[part].bincount(minlength=classes) > 0 for part in (~of_unseen, of_unseen))
+    if (in_seen & in_unseen).any():
+        raise InputError(
+            "the seen and the unseen samples share labels, as if each group's classes were numbered apart: "
+            "each label must be the column of its class among all classes"
+        )
+    if not claims and not (in_seen | in_unseen).all():
+        return {}
+    others = next(iter(claims.values()), in_seen)
+    return {"the labels of the seen and the unseen samples": in_seen | (others & ~in_unseen)}
