@@ -27,7 +27,7 @@ MISREAD = {
     "-1e4 added": (Z - 1e4 * OTHER_GROUP, Y, "gives each sample's group away"),
     "-500 added": (Z - 500 * OTHER_GROUP, Y, "gives each sample's group away"),
     "zeros": (Z * ~OTHER_GROUP, Y, "gives each sample's group away"),
-    "zero-shot scores": (Z.masked_fill(OTHER_GROUP & SEEN, -1e9), Y, "masks the seen classes"),
+    "zero-shot scores": (Z.masked_fill(OTHER_GROUP & SEEN, -1e9), Y, "mask the seen classes"),
     "a column of ids": (torch.cat([Z[:, :-1], torch.arange(len(Y))[:, None]], 1), Y, "holds whole numbers"),
     "a confidence": (torch.cat([Z[:, :-1], Z[:, :-1].amax(1, keepdim=True)], 1), Y, "holds a confidence"),
     "probabilities": (Z.softmax(1), Y, 'kind="probabilities"'),
@@ -102,5 +102,5 @@ def test_the_real_scores_pass_and_their_misreadings_do_not(data):
         check_plausible(scores)
         order = torch.randperm(scores.classes, generator=torch.Generator().manual_seed(0))
         for logits in [-scores.logits, scores.logits.roll(1, 1), scores.logits[:, order]][: 2 + ("test" in path.name)]:
-            with pytest.raises(InputError, match="makes no sense"):
+            with pytest.raises(InputError, match="make no sense"):
                 check_plausible(Scores(logits, scores.labels, scores.seen, name=path.name))

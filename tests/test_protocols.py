@@ -57,7 +57,8 @@ def test_with_rotated_columns_every_method_stays_at_chance():
     generator, seen, labels = torch.Generator().manual_seed(0), torch.arange(30) < 20, torch.arange(30).repeat(40)
     logits = torch.randn(1200, 30, generator=generator) + 4 * torch.eye(30)[labels]
     rotated = torch.cat([logits[:, :20].roll(1, 1), logits[:, 20:].roll(1, 1)], 1)
-    assert all(result.H < 100 / 30 for result in compare(Scores(rotated, labels, seen)).methods.values(), captured=True)
+    report = compare(Scores(rotated, labels, seen, captured=True))
+    assert all(result.H < 100 / 30 for result in report.methods.values())
 
 
 @pytest.mark.parametrize(

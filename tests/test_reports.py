@@ -198,3 +198,10 @@ def test_the_page_in_a_browser(tmp_path, classes):
             assert page.evaluate("[...document.images].filter(i => i.naturalWidth && i.width > 300).length") == 5
         assert page.get_by_role("rowheader", name=HOSTILE, exact=True).is_visible()
     assert [url for url in requests if not url.startswith("data:")] == [(tmp_path / "page.html").as_uri()]
+
+
+@pytest.mark.parametrize("change", [('"crossfit"', '"CROSSFIT"'), ('"U": ', '"U": NaN, "x": '), ('"rows"', '"size"')])
+def test_an_edited_report_is_refused(cli, refused, change):
+    pc_plugins.save_report(pc_plugins.compare(simulated(), "cs", figures=False), "report.json")
+    Path("report.json").write_text(Path("report.json").read_text().replace(*change))
+    assert "not as pc-plugins wrote it" in refused("report", "report.json")

@@ -71,7 +71,7 @@ def _check_groups_compete(scores: Scores, logits: Tensor, labels: Tensor) -> Non
     for group, name, other in (seen, "seen", "unseen"), (~seen, "unseen", "seen"):
         if _is_ruled_out(logits[:, group], logits[:, ~group]).equal(~group[labels]):
             raise InputError(
-                f"{scores.name} masks the {name} classes for every sample of the {other} ones and for no other, which "
+                f"{scores.name}: the scores mask the {name} classes for every sample of the {other} ones and for no other, which "
                 "gives each sample's group away: save the scores from before the mask, with all classes competing"
             )
 
@@ -101,7 +101,9 @@ def _check_kind(scores: Scores, logits: Tensor, evidence: "Evidence | None") -> 
     guess = guess_saved_kind(logits)
     is_normalised = guess in ("probabilities", "percentages") and logits.sum(1).median() > 0.9
     if is_normalised or (guess == "sigmoids" and evidence and evidence.supports(torch.arange(scores.classes))):
-        raise InputError(f'{scores.name} look like {guess}: say kind="{guess}", or kind="logits" if they are not')
+        raise InputError(
+            f'{scores.name}: the scores look like {guess}: say kind="{guess}", or kind="logits" if they are not'
+        )
 
 
 class Evidence:
@@ -180,14 +182,14 @@ def _tail(hits: int, tries: int, chance: float) -> float:
 
 def _check_readings(scores: Scores, evidence: Evidence) -> None:
     as_read = torch.arange(scores.classes)
-    problem = f"{scores.name} makes no sense as it was read"
+    problem = f"{scores.name}: the scores make no sense as they were read"
     for reading in _other_readings(scores):
         if evidence.supports(reading.columns, reading.sign, against=as_read):
-            raise InputError(f"{problem}, and does if {reading.advice}")
+            raise InputError(f"{problem}, but do if {reading.advice}")
     if evidence.is_another_order():
         pairs = zip(evidence.present.tolist(), evidence.favourites().tolist(), strict=True)
         listed = some((f"label {label} in column {column}" for label, column in pairs), 3)
-        raise InputError(f"{problem}: its columns are in another order than its labels, with {listed}")
+        raise InputError(f"{problem}: the columns are in another order than the labels, with {listed}")
 
 
 def _other_readings(scores: Scores) -> Iterator[Reading]:
@@ -207,8 +209,8 @@ def _other_readings(scores: Scores) -> Iterator[Reading]:
         "in the order of the class names": _order(scores.names),
     }
     for how, order in orders.items():
-        yield Reading(order.argsort(), f"its columns are arranged {how}, and its labels are not: put both in one order")
-        yield Reading(order, f"its labels are numbered {how}, and its columns are not: put both in one order")
+        yield Reading(order.argsort(), f"the columns are arranged {how}, and the labels are not: put both in one order")
+        yield Reading(order, f"the labels are numbered {how}, and the columns are not: put both in one order")
 
 
 def _order(names: tuple[str, ...] | list[str]) -> Tensor:

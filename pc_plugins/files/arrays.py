@@ -14,7 +14,7 @@ from pc_plugins.files.array_torch import read_pt, read_safetensors
 from pc_plugins.files.contents import true_suffix
 from pc_plugins.files.entries import ALL, Array, Entry, Lazy, Unreadable, past_limit
 
-__all__ = ["ALL", "READERS", "Array", "Arrays", "Lazy", "read_arrays", "whole"]
+__all__ = ["ALL", "Array", "Arrays", "Lazy", "holds_arrays", "read_arrays", "whole"]
 
 SMALL = 2**25
 """Matrices with more values than this are read in pieces."""
@@ -56,6 +56,11 @@ class Arrays(Mapping[str, Array]):
 
     def __len__(self) -> int:
         return len(self._entries)
+
+
+def holds_arrays(path: Path) -> bool:
+    """Whether a file is one for `read_arrays`, as opposed to text or a workbook."""
+    return true_suffix(path) in READERS
 
 
 def read_arrays(path: Path) -> Arrays:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pc_plugins.errors import InputError, some
-from pc_plugins.files.arrays import READERS, read_arrays, whole
+from pc_plugins.files.arrays import holds_arrays, read_arrays, whole
 from pc_plugins.files.disk import PathLike, reading
 from pc_plugins.files.names import fold, is_column_name, is_number, name_finder
 from pc_plugins.files.rows import CELL, read_lines
@@ -37,7 +37,7 @@ class Line(NamedTuple):
 def read_class_list(path: PathLike, names: Sequence[str] | None) -> np.ndarray:
     """The classes that a file lists: the names as `names` spells them, or else numbers, which may be ids or a mask."""
     with reading(path) as path:
-        if path.suffix.lower() in READERS:
+        if holds_arrays(path):
             listed = _lone_array(path)
             if listed.dtype.kind != "U":
                 return listed
@@ -58,18 +58,33 @@ def read_class_columns(path: PathLike, names: Sequence[str]) -> list[int]:
 def read_class_names(path: PathLike) -> list[str]:
     """The names of all classes, in their order. Each may have a number before it, as in AwA2's and CUB's lists."""
     with reading(path) as path:
-        if path.suffix.lower() in READERS:
+        if holds_arrays(path):
             return _lone_array(path).astype(str).tolist()
         lines = _lines(path, lambda _: None)
         while len(lines) > 1 and (_is_heading(lines[0]) or _stands_apart(lines)):
             del lines[0]
         if len(lines) == 1 or lines[0].text.startswith(("[", "(", "c(")):
             return [item for line in lines for item in line.items]
-        numbered = [_NUMBERED.fullmatch(line.text) for line in lines]
-        if not all(numbered):
+        numbered = [_number_and_name(line.text) for line in lines]
+        with_number = [(number, name) for number, name in numbered if number is not None]
+        if 2 * len(with_number) <= len(lines):
             return [_unquoted(line.text) for line in lines]
-        by_number = sorted((int(match[1]), _unquoted(match[2])) for match in numbered if match)
-        return [name for _, name in by_number]
+        first = next(i for i, (number, _) in enumerate(numbered) if number is not None)
+        for line, (number, _) in zip(lines[first:], numbered[first:], strict=True):
+            if number is None:
+                raise InputError(f"line {line.number} has no number, unlike the others: {line.text!r}")
+        return [name for _, name in sorted(with_number)]
+
+
+def _number_and_name(text: str) -> tuple[int | None, str]:
+    """In a row of cells, the first number and the first text. Otherwise the name may hold commas and spaces."""
+    cells = [_unquoted(cell.strip()) for cell in re.split(f'[;\t|{CELL}]|(?<=")[, ](?=")|,(?=\\d+$)', text)]
+    numbers = [cell for cell in cells if cell.isdecimal()]
+    names = [cell for cell in cells if cell and not cell.isdecimal()]
+    if numbers and names:
+        return int(numbers[0]), names[0]
+    numbered = _NUMBERED.fullmatch(text)
+    return (int(numbered[1]), _unquoted(numbered[2])) if numbered else (None, text)
 
 
 def _lone_array(path: Path) -> np.ndarray:

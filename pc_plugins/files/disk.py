@@ -129,4 +129,4 @@ def sha256(path: PathLike) -> str:
 def check_version(found: object, known: int, what: str) -> None:
     """Refuse a file in any format but the `known` one."""
     if found != known:
-        raise InputError(f"this {what} has format {found}, and this pc-plugins reads format {known}: upgrade it")
+        raise InputError(f"this {what} has format {found!r}, and this pc-plugins reads format {known}: upgrade it")

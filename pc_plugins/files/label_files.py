@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from pc_plugins.errors import InputError, some
-from pc_plugins.files.arrays import read_arrays, whole
+from pc_plugins.files.arrays import holds_arrays, read_arrays, whole
 from pc_plugins.files.disk import PathLike, reading
 from pc_plugins.files.names import ID_COLUMN, LABEL_COLUMN, fold, is_column_name
-from pc_plugins.files.rows import SPACES, SUFFIXES, Rows, read_lines, read_rows
+from pc_plugins.files.rows import SPACES, Rows, read_lines, read_rows
 from pc_plugins.files.score_csv import read_labels
 from pc_plugins.files.spreadsheets import Table, rectangular
 
@@ -17,7 +17,7 @@ from pc_plugins.files.spreadsheets import Table, rectangular
 def read_label_file(path: PathLike, keys: Sequence[str], sizes: Sequence[int]) -> tuple[np.ndarray, np.ndarray | None]:
     """The labels, and the samples' ids if the file names a column so. There are as many samples as one of `sizes`."""
     with reading(path) as path:
-        if path.suffix.lower() in SUFFIXES:
+        if not holds_arrays(path):
             return _from_table(_table(path, sizes))
         arrays = read_arrays(path)
         found = [key for key in keys if key in arrays][:1] or list(arrays)

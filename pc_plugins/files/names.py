@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-_NUMBER = re.compile(r"[-+−]?([\d.,]*\d[\d.,]*(e[-+]?\d+)?|inf|infinity|nan) ?%?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+−]?([\d.,]*\d[\d.,]*(e[-+]?\d+)?|inf|infinity|nan) ?%?", re.IGNORECASE | re.ASCII)
 _DECORATION = re.compile(r"^(\d+\.|(logit|score|prob|proba|probability|p)s? )\s*(?=\S)")
 """CUB's `001.` before a name, or what a table of scores puts before each."""
 

@@ -10,13 +10,12 @@ from itertools import chain, islice
 from pathlib import Path
 
 from pc_plugins.errors import InputError, some
+from pc_plugins.files.contents import binary_format
 from pc_plugins.files.names import is_number
 
 MAX_BYTES = 2**29
 ENCODINGS = ("utf_8", "utf_16", "cp1252")
 """The first in which a file is valid counts, since nearly any bytes are valid in the last."""
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOKS)
 SPACES = " "
 """As a separator, any run of them."""
 CELL = "\x1f"
@@ -68,7 +67,7 @@ class Rows:
 def read_rows(path: Path) -> Rows:
     """The rows of a table, split by the separator that most of them use."""
     lines = read_lines(path)
-    separator = CELL if path.suffix.lower() in WORKBOOKS else _separator(lines)
+    separator = CELL if binary_format(path) == ".xlsx" else _separator(lines)
     blank = f'{separator} \t\r\xa0"'
     rows = Rows([], [], separator)
     numbered = enumerate(lines, 1)
@@ -90,7 +89,7 @@ def read_lines(path: Path) -> list[str]:
     from charset_normalizer import from_path
 
     _check_size(path.stat().st_size)
-    if path.suffix.lower() in WORKBOOKS:
+    if binary_format(path) == ".xlsx":
         return _sheet_lines(path)
     readings = from_path(path, cp_isolation=list(ENCODINGS), threshold=math.inf)
     decoded = min(readings, key=lambda reading: ENCODINGS.index(reading.encoding), default=None)
@@ -143,11 +142,10 @@ def _sheet_lines(path: Path) -> list[str]:
     """The only visible sheet that is filled or, of several, the only one that has a table of numbers."""
     from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            _check_size(sum(member.file_size for member in archive.infolist()))
+    with zipfile.ZipFile(path) as archive:
+        _check_size(sum(member.file_size for member in archive.infolist()))
     sheets = {}
-    with CalamineWorkbook.from_path(path) as workbook:
+    with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
         for sheet in workbook.sheets_metadata:
             rows = workbook.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
             if rows and sheet.visible == SheetVisibleEnum.Visible:

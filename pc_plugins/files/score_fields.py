@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pc_plugins.errors import InputError, some
-from pc_plugins.files import rows
-from pc_plugins.files.arrays import Array, Arrays, Lazy, read_arrays, whole
+from pc_plugins.files.arrays import Array, Arrays, Lazy, holds_arrays, read_arrays, whole
 from pc_plugins.files.disk import PathLike, check_version, reading
 from pc_plugins.files.label_files import read_label_file
 from pc_plugins.files.score_csv import read_score_table
@@ -83,7 +82,7 @@ def _read_file(path: Path, labels: PathLike | None, hints: Hints) -> dict[str, F
     is_file = labels is not None and (Path(labels).exists() or bool(Path(labels).suffix))
     label_name = None if is_file or labels is None else str(labels)
     label_file = labels if is_file else None
-    if path.suffix.lower() in rows.SUFFIXES:
+    if not holds_arrays(path):
         notes: list[str] = []
         table = read_score_table(path, label_name, hints.like.class_names if hints.like else None, notes)
         fields = _fields(Arrays(table), Hints(None, hints.layout or "rows", hints.like), None, label_file)

@@ -187,8 +187,6 @@ def read_table(path: Path) -> Table:
             names = list(filter(None, [comment[0][1:].strip(), *comment[1:]]))
             if len(names) == len(first_rows[start]) and (rows.separator != SPACES or any(map(is_column_name, names))):
                 header = names
-    if not kept:
-        raise InputError("it has no rows of numbers")
     return rectangular(header, body.take(kept))
 
 
@@ -198,10 +196,10 @@ def _is_same(text: str, header: str) -> bool:
 
 def _with_vectors_split(rows: Rows) -> Rows:
     """Where a list of names was pasted beside a matrix, tabs part the first cells and spaces the rest."""
-    last_cell = rows.cells(-1)[-1].split()
+    last_cell = rows.texts[-1].rstrip().rpartition("\t")[2].split()
     if rows.separator != "\t" or len(last_cell) < 3 or not all(map(is_number, last_cell)):
         return rows
-    parts = (text.rpartition("\t") for text in rows.texts)
+    parts = (text.rstrip().rpartition("\t") for text in rows.texts)
     return replace(rows, texts=[names + tab + "\t".join(vector.split()) for names, tab, vector in parts])
 
 
@@ -226,7 +224,8 @@ def _count_titles(rows: list[list[str]], lines: list[int]) -> int:
     while start + 1 < len(rows) and _is_text(rows[start + 1]) and "seen" not in map(fold, rows[start + 1]):
         stands_apart = lines[start + 1] > lines[start] + 1
         names_columns = any(map(is_column_name, filter(None, rows[start + 1])))
-        if filled[start + 1] <= filled[start] and not (stands_apart and names_columns):
+        is_no_header = stands_apart or not any(map(is_column_name, filter(None, rows[start])))
+        if filled[start + 1] <= filled[start] and not (is_no_header and names_columns):
             break
         start += 1
     return start
@@ -249,6 +248,8 @@ def _is_header(row: list[str], below: list[list[str]]) -> bool:
 
 def rectangular(header: list[str] | None, rows: Rows) -> Table:
     """Short rows are padded. R writes no name above its row names."""
+    if not rows:
+        raise InputError("it has no rows of numbers")
     widths = [text.count(rows.separator) + 1 for text in rows.texts]
     if header and set(widths) == {len(header) + 1} and all(rows.cells(0)) and is_number(rows.cells(0)[-1]):
         row_names = rows.column(0, widths[0])

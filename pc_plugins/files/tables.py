@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pc_plugins.errors import InputError, some
-from pc_plugins.files.arrays import READERS, read_arrays, whole
+from pc_plugins.files.arrays import holds_arrays, read_arrays, whole
 from pc_plugins.files.class_lists import read_class_names
 from pc_plugins.files.disk import PathLike, reading
 from pc_plugins.files.names import ID_COLUMN, LABEL_COLUMN, fold, is_column_name, positions
@@ -24,7 +24,7 @@ def read_class_table(path: PathLike, classes: PathLike | None = None) -> ClassTa
     """One row per class. A bare matrix takes its class names from the list `classes`, or from a classes.txt nearby."""
     listed = None if classes is None else read_class_names(classes)
     with reading(path) as path:
-        read = _from_arrays if path.suffix.lower() in READERS else _from_table
+        read = _from_arrays if holds_arrays(path) else _from_table
         names, columns, values = read(path, listed)
         if "" in names:
             raise InputError(f"row {names.index('') + 1} has no class name")
@@ -89,7 +89,7 @@ def _are_ids(cells: list[str]) -> bool:
 
 def _is_no_attribute(table: Table, column: int, name_column: int | None) -> bool:
     """Whether a column of numbers identifies the classes, or says which group or split they are in."""
-    cells = table.texts(column)
+    cells = [re.sub(r"[.,]0+$", "", cell) for cell in table.texts(column)]
     name = fold(table.name(column))
     if not all(map(str.isdecimal, cells)):
         return False

@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from pc_plugins.errors import InputError, some
-from pc_plugins.files.arrays import READERS, read_arrays, whole
-from pc_plugins.files.contents import true_suffix
+from pc_plugins.files.arrays import holds_arrays, read_arrays, whole
 from pc_plugins.files.disk import PathLike, reading
 
 VECTORS = "attribute_w2v.npy"
@@ -34,7 +33,7 @@ def load_word_vectors(path: PathLike, names: Sequence[str] | None = None) -> np.
         (2, 300)
     """
     with reading(path) as path:
-        vectors = _from_arrays(path) if true_suffix(path) in READERS else _from_text(path, names or ())
+        vectors = _from_arrays(path) if holds_arrays(path) else _from_text(path, names or ())
         if vectors.ndim != 2 or (names and len(vectors) != len(names)) or not np.isfinite(vectors).all():
             raise InputError(f"expected one row of finite numbers per attribute, but found shape {vectors.shape}")
         return vectors.astype(np.float32)

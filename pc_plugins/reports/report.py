@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from pc_plugins.errors import InputError
+from pc_plugins.errors import InputError, lookup
+from pc_plugins.evaluation.inputs import PROTOCOLS
 from pc_plugins.files.disk import PathLike, check_version, reading
 from pc_plugins.reports.findings import Aside, Check, Findings, Result
 from pc_plugins.reports.text import as_text
@@ -78,13 +79,24 @@ def load_reports(path: PathLike) -> list[Report]:
                 _upgrade_from_1(fields)
         else:
             check_version(version, FORMAT, "report")
-        return [_from_fields(fields) for fields in reports]
+        try:
+            return [_checked(_from_fields(fields)) for fields in reports]
+        except (TypeError, KeyError, AttributeError, ValueError) as error:
+            raise InputError(f"this report is not as pc-plugins wrote it ({error})") from None
 
 
 def _upgrade_from_1(fields: dict[str, Any]) -> None:
     """Format 1 does not say which methods are transductive. One that was not built in counts as such."""
     for name, result in fields["methods"].items():
         result["transductive"] = name not in ("none", "cs", "pc-share")
+
+
+def _checked(report: Report) -> Report:
+    """A report that was edited must not pass a gate on NaN, or fail later and far from its file."""
+    lookup("protocol", PROTOCOLS, report.protocol)
+    as_json([report])
+    as_text([report])
+    return report
 
 
 def _from_fields(fields: dict[str, Any]) -> Report:

@@ -228,7 +228,7 @@ class Scores:
     def checked_labels(self, least: int = 1) -> Tensor:
         """Return the labels, provided that there are `least` samples of each group, as U and S need."""
         if self.labels is None:
-            raise InputError(f"{self.name} has no labels, which are needed to evaluate it")
+            raise InputError(f"{self.name} has no labels, which are needed to evaluate it: give them with --labels")
         of_seen = int(self.seen[self.labels].sum())
         for group, count in ("seen", of_seen), ("unseen", self.rows - of_seen):
             if count < least:
