@@ -6,6 +6,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
 import torch
 from common import World, data, row, seconds
 
@@ -108,6 +109,17 @@ def sinkhorn(name, scores):
     )
 
 
+def csv_file():
+    """`load_scores`, which also checks and hashes the file, against parsing alone."""
+    scores = World(200, unseen=50).scores(47_000)
+    with tempfile.TemporaryDirectory() as folder:
+        path, unseen = Path(folder, "scores.csv"), Path(folder, "unseen.txt")
+        pd.DataFrame(scores.logits.numpy()).assign(label=scores.labels.numpy()).to_csv(path, index=False)
+        unseen.write_text(str((~scores.seen).nonzero()[:, 0].tolist()))
+        theirs, ours = seconds(partial(pd.read_csv, path), partial(pc_plugins.load_scores, path, unseen=unseen, base=0))
+    row("reading a CSV, against pandas", f"{theirs:.2f} s", f"{ours:.2f} s", f"{ours / theirs:.1f} of it", "")
+
+
 def python(*args):
     """A function that runs Python with these arguments."""
     return partial(subprocess.run, [sys.executable, *map(str, args)], check=True, stdout=subprocess.DEVNULL)
@@ -150,6 +162,7 @@ def main():
         tuning(name, scores, "pc", alphas=ALPHAS, grid_repeats=1, target="frequency")
     for name, scores in data_sets.items():
         sinkhorn(name, scores)
+    csv_file()
     commands(data_sets)
 
 

@@ -71,8 +71,8 @@ def _check_groups_compete(scores: Scores, logits: Tensor, labels: Tensor) -> Non
     for group, name, other in (seen, "seen", "unseen"), (~seen, "unseen", "seen"):
         if _is_ruled_out(logits[:, group], logits[:, ~group]).equal(~group[labels]):
             raise InputError(
-                f"{scores.name}: the scores mask the {name} classes for every sample of the {other} ones and for no other, which "
-                "gives each sample's group away: save the scores from before the mask, with all classes competing"
+                f"{scores.name}: the scores mask the {name} classes for every sample of the {other} ones and for no "
+                "other, which gives each sample's group away: save them from before the mask, where all classes compete"
             )
 
 
