@@ -23,6 +23,11 @@ MISREAD = {
     "seen labels first": (Z, SEEN_FIRST.argsort()[Y], "labels are numbered with the seen classes first"),
     "ImageFolder's order": (Z[:, AS_TEXT], Y, "class numbers as text"),
     "any order": (Z[:, SHUFFLED], Y, "another order"),
+    "unseen columns alone": (
+        Z[:, torch.arange(24).index_put((~SEEN,), torch.arange(24)[~SEEN].roll(3))],
+        Y,
+        "the unseen columns",
+    ),
     "-inf": (Z.masked_fill(OTHER_GROUP, -torch.inf), Y, "gives each sample's group away"),
     "-1e4 added": (Z - 1e4 * OTHER_GROUP, Y, "gives each sample's group away"),
     "-500 added": (Z - 500 * OTHER_GROUP, Y, "gives each sample's group away"),

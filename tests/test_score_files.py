@@ -120,7 +120,8 @@ def test_labels_in_a_second_file(cli, refused, tmp_path):
         "label\n" + "\n".join(NAMES[y] for y in Y),
         ",0\n" + "\n".join(f"{i},{y}" for i, y in enumerate(Y)),
         "\n".join(f"{i + 1} {y + 1}" for i, y in enumerate(Y)),
-        "file;class\n" + "\n".join(f"{i}.jpg;{NAMES[Y[i]]}" for i in reversed(range(360))),
+        "\n".join(f"{i}.jpg {Y[i]}" for i in reversed(range(360))),
+        "photo;class\n" + "\n".join(f"{i}.jpg;{NAMES[Y[i]]}" for i in reversed(range(360))),
     ]:
         Path("labels.txt").write_text(text)
         assert_clean(load_scores("named.npz", labels="labels.txt"))
@@ -248,7 +249,7 @@ def test_where_two_readings_are_possible_the_message_names_both(cli, refused, tm
         ({"train_counts": np.full(12, 5)}, "1, 4, 7, 10 have training samples according to train_counts"),
         ({"scores": None, "a": Z, "b": Z}, "--key NAME"),
         ({"kind": np.array("probabilities")}, "negative"),
-        ({"format": np.array(2)}, "format 2"),
+        ({"format": np.array(2), "kind": np.array("logits")}, "format 2"),
     ],
 )
 def test_bad_input_gets_one_message(refused, tmp_path, changes, message):

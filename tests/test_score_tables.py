@@ -184,3 +184,35 @@ def test_scores_come_back_from_each_format(tmp_path_factory, form, names, sample
     assert scores.logits.equal(torch.from_numpy(logits))
     assert (scores.labels.tolist(), scores.seen.tolist()) == (labels.tolist(), seen.tolist())
     assert scores.class_names == (None if form == "x.safetensors" else tuple(names))
+
+
+@pytest.mark.parametrize("votes", [(10 * P).round(), np.eye(12)[Z.argmax(1)]], ids=["votes", "top class"])
+def test_whole_scores_keep_all_their_classes(load, votes):
+    scores = load(frame(votes.astype(int), ["scottish_fold", *NAMES[1:]]).assign(photo=ROWS))
+    assert (scores.classes, scores.ids[5]) == (12, "5")
+
+
+@pytest.mark.parametrize("name", ["scottish_fold", "hair_loss", "max_speed", "group", "note"])
+def test_a_class_is_not_dropped_for_its_name(load, name):
+    assert_clean(load(frame(names=[*NAMES[:-1], name])))
+
+
+@pytest.mark.parametrize("values", [40 + ROWS / 7, np.full(len(Y), 0.07), np.abs(np.sin(ROWS)) * 3 + 0.1])
+def test_a_measurement_beside_the_scores_is_no_class(load, values):
+    with pytest.raises(InputError, match="column extra does not look like"):
+        load(frame().assign(extra=values))
+    assert_clean(load(frame(names=[f"logit_{i}" for i in range(12)]).assign(extra=values)))
+
+
+def test_a_column_of_groups_must_agree_with_the_list(load):
+    with pytest.raises(InputError, match="bird a have training samples"):
+        load(frame().assign(split=np.where(SEEN[Y] & (Y > 0), "seen", "unseen")))
+
+
+def test_a_header_that_only_counts_names_nothing(load):
+    assert load(pd.DataFrame(np.c_[ROWS, Z])).class_names is None
+
+
+@pytest.mark.parametrize(("values", "kind"), [(P.round(1), "probabilities"), ((100 * P).round(), "percentages")])
+def test_rounding_does_not_change_the_kind(load, values, kind):
+    assert load(frame(values)).kind == kind

@@ -209,3 +209,48 @@ def test_glove_text(file):
     np.testing.assert_allclose(load_word_vectors(path, ["BIG", "long_neck"]), [[1, 2], [0.5, 0.5]])
     with pytest.raises(InputError, match="no vector for the attributes furry"):
         load_word_vectors(path, ["big", "furry"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,images\nfox,30\notter,7\nbear,12\n",
+        "name\tseen\nfox\t1\notter\t0\nbear\t1\n",
+        "id,name,count\n3,bear,12\n1,fox,30\n2,otter,7\n",
+        "name,split\nfox,seen\notter,unseen\nbear,seen\n",
+        '{"bear": 2, "fox": 0, "otter": 1}',
+        "0\nfox\notter\nbear\n",
+    ],
+)
+def test_only_a_numbering_orders_the_class_names(file, text):
+    assert read_class_names(file(text)) == ["fox", "otter", "bear"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("0\n1\n4\n7\n", "pandas' header"),
+        ("0,1,2\n1,4,7\n", "several columns"),
+        ("Seen classes:\nfox\n", "must list the unseen"),
+    ],
+)
+def test_a_list_that_could_be_misread_is_refused(file, text, message):
+    with pytest.raises(InputError, match=message):
+        read_class_list(file(text), NAMES)
+
+
+def test_ids_are_no_weights_and_counts_are_no_ids(file):
+    assert load_class_mix(file("count,class,class_id\n500,grizzly_bear,1\n30,fox,2\n20,otter,3"), NAMES) == [
+        500,
+        30,
+        20,
+    ]
+    with pytest.raises(InputError, match="at least one of numbers"):
+        load_class_mix(file("1\tgrizzly+bear\n2\tfox\n3\totter\n"), NAMES)
+    assert read_class_list(file("class_id,n_images\n4,8\n11,5\n"), None).tolist() == [4, 11]
+
+
+def test_rows_without_names_follow_their_ids(file, tmp_path):
+    (tmp_path / "names.txt").write_text("1 grizzly bear\n2 fox\n3 otter\n")
+    table = file("ClassID,a,skin fold\n3,0.5,1\n1,1.5,0\n2,2.5,1\n")
+    assert read_class_table(table, tmp_path / "names.txt")[2].tolist() == [[1.5, 0], [2.5, 1], [0.5, 1]]

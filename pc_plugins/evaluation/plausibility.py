@@ -17,7 +17,7 @@ from pc_plugins.scores.classes import agreed, rank_in_class
 from pc_plugins.scores.kinds import guess_saved_kind
 from pc_plugins.scores.masks import without_masks
 from pc_plugins.scores.scores import Scores
-from pc_plugins.scores.strays import stray_column
+from pc_plugins.scores.strays import stray_column, whole_columns
 
 BY_CHANCE = 1e-4
 """How often a model that is at chance may seem to favour a given other reading."""
@@ -46,11 +46,13 @@ def check_plausible(scores: Scores) -> None:
         return
     if scores.train_counts is not None:
         agreed({"train_counts": scores.train_counts.cpu() > 0, "seen": scores.seen.cpu()}, scores.names)
-    _check_outer_columns(scores, logits)
+    _check_columns(scores, logits)
     evidence = None if labels is None else Evidence(logits, labels)
     _check_kind(scores, logits, evidence)
     if evidence:
         _check_readings(scores, evidence)
+    if labels is not None:
+        _check_order(scores, logits, labels)
 
 
 def some_samples(logits: Tensor | Stored, labels: Tensor | None) -> tuple[Tensor, Tensor | None]:
@@ -67,6 +69,8 @@ def _check_groups_compete(scores: Scores, logits: Tensor, labels: Tensor) -> Non
     seen = scores.seen.cpu()
     of_seen = seen[labels]
     if min(int(of_seen.sum()), int((~of_seen).sum())) < 5 or (logits.argmax(1) == labels).all():
+        return
+    if logits.topk(2).values[:, 1].equal(logits.amin(1)):  # only the top class is marked
         return
     for group, name, other in (seen, "seen", "unseen"), (~seen, "unseen", "seen"):
         if _is_ruled_out(logits[:, group], logits[:, ~group]).equal(~group[labels]):
@@ -85,13 +89,17 @@ def _is_ruled_out(group: Tensor, rest: Tensor) -> Tensor:
     return is_filler | (rest.amin(1) - highest > MASK_GAP * usual_spread) | highest.isneginf()
 
 
-def _check_outer_columns(scores: Scores, logits: Tensor) -> None:
-    if scores.kind not in (None, "logits"):
-        return
-    for column, others in (0, logits[:500, 1:]), (scores.classes - 1, logits[:500, :-1]):
-        stray = stray_column(logits[:500, column], others)
-        if stray:
-            raise InputError(f"column {scores.names[column]} of {scores.name} holds {stray}, not a class: remove it")
+def _check_columns(scores: Scores, logits: Tensor) -> None:
+    few = logits[:: max(1, len(logits) // 500)]
+    strays = dict.fromkeys(whole_columns(few).nonzero()[:, 0].tolist(), "holds whole numbers")
+    for column, others in (0, few[:, 1:]), (scores.classes - 1, few[:, :-1]):
+        has_no_samples = scores.labels is not None and column not in scores.labels
+        if stray_column(few[:, column], others):
+            strays[column] = "holds a confidence"
+        elif has_no_samples and len(few) > 30 and (few[:, column] > others.amax(1)).float().mean() > 0.95:
+            strays.setdefault(column, "has no samples, yet nearly always has the top score")
+    for column, what in strays.items():
+        raise InputError(f"{scores.name}: column {scores.names[column]} {what}, so it is no class: remove it")
 
 
 def _check_kind(scores: Scores, logits: Tensor, evidence: "Evidence | None") -> None:
@@ -186,10 +194,24 @@ def _check_readings(scores: Scores, evidence: Evidence) -> None:
     for reading in _other_readings(scores):
         if evidence.supports(reading.columns, reading.sign, against=as_read):
             raise InputError(f"{problem}, but do if {reading.advice}")
-    if evidence.is_another_order():
-        pairs = zip(evidence.present.tolist(), evidence.favourites().tolist(), strict=True)
-        listed = some((f"label {label} in column {column}" for label, column in pairs), 3)
-        raise InputError(f"{problem}: the columns are in another order than the labels, with {listed}")
+
+
+def _check_order(scores: Scores, logits: Tensor, labels: Tensor) -> None:
+    """Among all columns, and among those of each group."""
+    seen = scores.seen.cpu()
+    for group, what in (torch.ones_like(seen), "the"), (seen, "the seen"), (~seen, "the unseen"):
+        columns = group.nonzero()[:, 0]
+        samples = group[labels]
+        if len(columns) < 8 or not samples.any():
+            continue
+        evidence = Evidence(logits[samples][:, group], (group.cumsum(0) - 1)[labels[samples]])
+        if evidence.is_another_order():
+            pairs = zip(columns[evidence.present].tolist(), columns[evidence.favourites()].tolist(), strict=True)
+            listed = some((f"label {label} in column {column}" for label, column in pairs), 3)
+            raise InputError(
+                f"{scores.name}: the scores make no sense as they were read: {what} columns are in another order than "
+                f"the labels, with {listed}"
+            )
 
 
 def _other_readings(scores: Scores) -> Iterator[Reading]:

@@ -106,6 +106,8 @@ def _joined(items: list[Entry]) -> Entry:
     """Batches or samples as one array. Records of them are joined field by field."""
     records = [item for item in items if isinstance(item, dict)]
     if len(records) == len(items) and all(record.keys() == records[0].keys() for record in records):
+        if "epoch" in records[0]:
+            return Unreadable("is a list of epochs, not of batches: save the one to compare")
         return {name: _joined([record[name] for record in records]) for name in records[0]}
     if all(isinstance(item, Unreadable) for item in items):
         return items[0]

@@ -12,7 +12,16 @@ import numpy as np
 from pc_plugins.errors import InputError, some
 from pc_plugins.files.arrays import holds_arrays, read_arrays, whole
 from pc_plugins.files.disk import PathLike, reading
-from pc_plugins.files.names import fold, is_column_name, is_number, name_finder
+from pc_plugins.files.names import (
+    LABEL_COLUMN,
+    column_name,
+    counts_the_rows,
+    fold,
+    is_column_name,
+    is_number,
+    name_finder,
+    numbering,
+)
 from pc_plugins.files.rows import CELL, read_lines
 
 _HEADING = re.compile(r"^#|^sep=|:$|^x$|^v1$|\b(class|classes|seen|unseen|names?|labels?|list|ids?)\b")
@@ -34,17 +43,28 @@ class Line(NamedTuple):
     items: list[str]
 
 
-def read_class_list(path: PathLike, names: Sequence[str] | None) -> np.ndarray:
-    """The classes that a file lists: the names as `names` spells them, or else numbers, which may be ids or a mask."""
+def read_class_list(path: PathLike, names: Sequence[str] | None, zero_is_a_class: bool = False) -> np.ndarray:
+    """The unseen classes in a file: the names as `names` spells them, or else numbers, which may be ids or a mask."""
     with reading(path) as path:
         if holds_arrays(path):
-            listed = _lone_array(path)
+            key, listed = _lone_array(path)
+            _check_title(key)
             if listed.dtype.kind != "U":
                 return listed
             lines = [Line(i, text, [text]) for i, text in enumerate(listed.tolist(), 1)]
         else:
             lines = _lines(path, name_finder(names or ()))
-        return _classes(lines, names or ())
+        listed = _classes(lines, names or ())
+        could_be_a_header = path.suffix.lower() == ".csv" and lines[0].text == "0" and is_number(lines[-1].text)
+        if could_be_a_header and len(set(listed)) > 2 and not zero_is_a_class:
+            raise InputError("its first line, 0, may be pandas' header or a class: remove it, or say --base 0")
+        return listed
+
+
+def _check_title(title: str) -> None:
+    words = re.findall(r"[a-z]+", title.lower())
+    if "unseen" not in words and not {"not", "never"} & set(words) and {"seen", "seenclasses", "trainval"} & set(words):
+        raise InputError(f"it is headed {title!r}, but it must list the unseen classes")
 
 
 def read_class_columns(path: PathLike, names: Sequence[str]) -> list[int]:
@@ -55,43 +75,58 @@ def read_class_columns(path: PathLike, names: Sequence[str]) -> list[int]:
     return sorted(set(map(list(names).index, listed.tolist())))
 
 
-def read_class_names(path: PathLike) -> list[str]:
-    """The names of all classes, in their order. Each may have a number before it, as in AwA2's and CUB's lists."""
-    with reading(path) as path:
-        if holds_arrays(path):
-            return _lone_array(path).astype(str).tolist()
-        lines = _lines(path, lambda _: None)
-        while len(lines) > 1 and (_is_heading(lines[0]) or _stands_apart(lines)):
-            del lines[0]
-        if len(lines) == 1 or lines[0].text.startswith(("[", "(", "c(")):
-            return [item for line in lines for item in line.items]
-        numbered = [_number_and_name(line.text) for line in lines]
-        with_number = [(number, name) for number, name in numbered if number is not None]
-        if 2 * len(with_number) <= len(lines):
-            return [_unquoted(line.text) for line in lines]
-        first = next(i for i, (number, _) in enumerate(numbered) if number is not None)
-        for line, (number, _) in zip(lines[first:], numbered[first:], strict=True):
-            if number is None:
-                raise InputError(f"line {line.number} has no number, unlike the others: {line.text!r}")
-        return [name for _, name in sorted(with_number)]
-
-
-def _number_and_name(text: str) -> tuple[int | None, str]:
-    """In a row of cells, the first number and the first text. Otherwise the name may hold commas and spaces."""
-    cells = [_unquoted(cell.strip()) for cell in re.split(f'[;\t|{CELL}]|(?<=")[, ](?=")|,(?=\\d+$)', text)]
-    numbers = [cell for cell in cells if cell.isdecimal()]
-    names = [cell for cell in cells if cell and not cell.isdecimal()]
-    if numbers and names:
-        return int(numbers[0]), names[0]
-    numbered = _NUMBERED.fullmatch(text)
-    return (int(numbered[1]), _unquoted(numbered[2])) if numbered else (None, text)
-
-
-def _lone_array(path: Path) -> np.ndarray:
+def _lone_array(path: Path) -> tuple[str, np.ndarray]:
     arrays = read_arrays(path)
     if len(arrays) != 1:
         raise InputError(f"a list of classes is one array, but it holds {some(arrays) or 'none'}")
-    return whole(next(iter(arrays.values()))).ravel()
+    (key,) = arrays
+    return key, whole(arrays[key]).ravel()
+
+
+def read_class_names(path: PathLike) -> list[str]:
+    """The names of all classes, in the order of their numbers, as in AwA2's and CUB's lists, or else as they stand."""
+    with reading(path) as path:
+        if holds_arrays(path):
+            return _lone_array(path)[1].astype(str).tolist()
+        lines = _lines(path, lambda _: None)
+        while len(lines) > 1 and (_is_heading(lines[0]) or _stands_apart(lines)):
+            del lines[0]
+        if any(re.search(r"[\"']\s*:", line.text) for line in lines):  # a dict of names and numbers
+            pairs = re.findall(
+                r"[\"']?([^\"'{,]+)[\"']?\s*:\s*[\"']?([^\"',}]+)", ",".join(line.text for line in lines)
+            )
+            rows = [[cell.strip() for cell in pair] for pair in pairs]
+        elif len(lines) == 1 or lines[0].text.startswith(("[", "(", "c(", "array(")):
+            return [item for line in lines for item in line.items]
+        else:
+            rows = _rows(lines)
+        columns = list(zip(*rows, strict=False))
+        names = next((column for column in columns if not all(map(is_number, column))), columns[-1])
+        orders = (numbering(column) for column in columns if column is not names)
+        return [names[row] for row in next(filter(None, orders), range(len(names)))]
+
+
+def _rows(lines: list[Line]) -> list[list[str]]:
+    """The cells of each line. A comma or a space parts them only if it does so in every line, or follows a number."""
+    rows = [
+        [_unquoted(cell.strip()) for cell in re.split(f'[;\t|{CELL}]|(?<=")[, ](?=")', line.text)] for line in lines
+    ]
+    if len(rows[-1]) == 1:
+        numbered = [_NUMBERED.fullmatch(line.text) for line in lines]
+        by_commas = [line.items for line in lines]
+        if all(len(items) == len(by_commas[0]) > 1 for items in by_commas) and all("," in line.text for line in lines):
+            rows = by_commas
+        elif sum(map(bool, numbered)) > len(lines) / 2:
+            rows = [
+                [match[1], _unquoted(match[2])] if match else row for match, row in zip(numbered, rows, strict=True)
+            ]
+        else:
+            rows = [[_unquoted(cell) for cell in re.split(r",(?=\d+$)", line.text)] for line in lines]
+    first = next(i for i, row in enumerate(rows) if len(row) >= min(2, len(rows[-1])))
+    for line, row in zip(lines[first:], rows[first:], strict=True):
+        if len(row) < min(2, len(rows[first])):
+            raise InputError(f"line {line.number} has no number, unlike the others: {line.text!r}")
+    return rows[first:]
 
 
 def _lines(path: Path, find: Callable[[str], int | None]) -> list[Line]:
@@ -99,8 +134,9 @@ def _lines(path: Path, find: Callable[[str], int | None]) -> list[Line]:
     for number, line in enumerate(read_lines(path), 1):
         text = _BULLET.sub("", line.strip().strip(f" {_SEPARATORS}"))
         items = _items(text, find)
-        is_pandas_header = number == 1 and re.fullmatch(r",\d+\s*", line)
-        if items and not text.startswith("# ") and not is_pandas_header:
+        if number == 1 and re.fullmatch(r'("")?,"?\w+"?\s*', line) and find(items[0]) is None:
+            lines.append(Line(number, "index,id", ["index", "id"]))  # as pandas and R head a vector with its index
+        elif items and not text.startswith("# "):
             lines.append(Line(number, text, items))
     if not lines:
         raise InputError("it is empty")
@@ -135,7 +171,10 @@ def _unquoted(text: str) -> str:
 
 def _is_heading(line: Line) -> bool:
     words = re.split(rf"[{_SEPARATORS}]", line.text.replace('"', ""))
-    return all(is_column_name(word) or fold(word) in ("name", "names", "classes", "x") for word in words)
+    are_usual = [
+        is_column_name(word) or fold(word) in ("name", "names", "classes", "x") for word in filter(None, words)
+    ]
+    return (any(are_usual) and not any(map(is_number, words)) and are_usual[0]) or line.text == "0"
 
 
 def _stands_apart(lines: list[Line]) -> bool:
@@ -150,11 +189,15 @@ def _classes(lines: list[Line], names: Sequence[str]) -> np.ndarray:
     named = [line for line in lines if any(find(item) is not None and not is_number(item) for item in line.items)]
     numeric = [line for line in lines if all(map(_is_value, line.items))]
     first = (named or numeric or lines or [Line(0, "", [])])[0]
-    lines = _without_title(lines, first.number, names)
+    body = _without_title(lines, first.number, names)
+    titles = lines[: len(lines) - len(body)]
+    lines = body
+    for title in titles:
+        _check_title(title.text)
     if named:
         entries = _named_entries(lines, find)
     else:
-        entries = [(line, item) for line in _without_row_numbers(lines) for item in line.items]
+        entries = [(line, item) for line in _ids(lines, titles) for item in line.items]
     unknown = [(line, item) for line, item in entries if find(item) is None and (named or not _is_value(item))]
     if unknown:
         listed = some(f"{item!r} (line {line.number})" for line, item in unknown)
@@ -162,6 +205,8 @@ def _classes(lines: list[Line], names: Sequence[str]) -> np.ndarray:
             f"the classes are {some(names)}" if names else "the classes have no names: give them with --classes FILE"
         )
         raise InputError(f"there is no class {listed}; {known}")
+    if names and len({find(item) for _, item in entries}) == len(names) and named:
+        raise InputError("it lists every class: list only the unseen ones")
     if not entries:
         raise InputError("it lists no class")
     items = [item if named else _plain_number(item) for _, item in entries]
@@ -207,9 +252,16 @@ def _named_entries(lines: list[Line], find: Callable[[str], int | None]) -> list
     return entries
 
 
-def _without_row_numbers(lines: list[Line]) -> list[Line]:
-    firsts = [line.items[0] for line in lines]
-    counts_up = any(firsts == [str(start + i) for i in range(len(lines))] for start in (0, 1))
-    if len(lines) > 1 and counts_up and all(len(line.items) == 2 for line in lines):
-        return [line._replace(items=line.items[1:]) for line in lines]
-    return lines
+def _ids(lines: list[Line], titles: list[Line]) -> list[Line]:
+    """Of several columns of numbers, the one that is called the class, or the one beside the row numbers."""
+    width = len(lines[0].items) if lines else 0
+    header = titles[-1].items if titles and len(titles[-1].items) == width else []
+    is_printed = any(set(line.text) & set("[](){}") for line in lines)
+    if width < 2 or is_printed or any(len(line.items) != width for line in lines) or (len(lines) == 1 and not header):
+        return lines
+    called_so = [i for i, name in enumerate(header) if name == "id" or LABEL_COLUMN.fullmatch(column_name(name))]
+    if not called_so and width == 2 and len(lines) > 1 and counts_the_rows([line.items[0] for line in lines]):
+        called_so = [1]
+    if len(called_so) != 1:
+        raise InputError("it has several columns of numbers: keep only the ids, or name their column class")
+    return [line._replace(items=[line.items[called_so[0]]]) for line in lines]

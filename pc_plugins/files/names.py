@@ -6,18 +6,27 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 _NUMBER = re.compile(r"[-+−]?([\d.,]*\d[\d.,]*(e[-+]?\d+)?|inf|infinity|nan) ?%?", re.IGNORECASE | re.ASCII)
-_DECORATION = re.compile(r"^(\d+\.|(logit|score|prob|proba|probability|p)s? )\s*(?=\S)")
-"""CUB's `001.` before a name, or what a table of scores puts before each."""
+_SCORE = "(?:logit|score|prob|proba|probability|conf|\\.?pred|p)s?"
+SCORE_WORD = re.compile(rf"^{_SCORE} (?=\S)|(?<=\S) {_SCORE}$")
+"""What a table of scores puts before or after each class name."""
 
+# The patterns for columns are for names as `column_name` gives them.
 LABEL_COLUMN = re.compile(
-    r"((true|gt|actual|ground truth|test) )?(label|target|class|y)s?( (id|idx|index|name|true|test))?"
+    r"((true|gt|actual|ground truth|test) )?(label|target|class|y)s?( (id|idx|index|no|name|true|test))?"
     r"|true|truth|gt|ground truth|actual"
 )
-ID_COLUMN = re.compile(r"|#|no\.?|nr|row|image|img|sample|unnamed: \d+|(.* )?(id|idx|index|uid|path|file|filename)s?")
-"""Like the other patterns for columns, it is for a name that has been folded."""
+ID_COLUMN = re.compile(
+    r"|#|no\.?|nr|row|unnamed: \d+|(image|img|sample|file)( (name|no))?|path|filename|fname"
+    r"|(.* )?(id|idx|index|uid|path)s?"
+)
+GROUP_COLUMN = re.compile(r"(is )?(seen|unseen|novel)( flag)?|split|group")
 OTHER_COLUMN = re.compile(
-    r"(.* )?(fold|split|group|epoch|seed|batch|correct|seen|unseen|pred|predicted|prediction|argmax|conf|confidence"
-    r"|entropy|loss|remark|note|comment|description)s?|(pred|predicted|prediction|max|top ?\d) .*|y ?hat|top ?\d"
+    r"(cv |k ?)?fold|epoch|seed|batch|(is )?(correct|train|test)|argmax|y ?hat|top ?\d|(n|num) (image|sample)s"
+    r"|(y )?pred(icted|iction)?( (label|class|id|idx|index|name))?|(remark|note|comment|description)s?"
+)
+CONFIDENCE_COLUMN = re.compile(
+    r"(max|top ?1|pred|predicted) (conf|confidence|prob|probability|score|logit)|conf|confidence|entropy|loss|nll"
+    r"|ood( score)?|logsumexp|true (logit|prob|probability|score)"
 )
 
 
@@ -29,6 +38,11 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_+-]+", " ", caseless).strip()
 
 
+def column_name(cell: str) -> str:
+    """A header's cell, folded, with `ClassID` as two words."""
+    return fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell))
+
+
 def is_number(cell: str) -> bool:
     """Whether a cell looks like a number, with either decimal mark."""
     return _NUMBER.fullmatch(cell) is not None
@@ -36,7 +50,21 @@ def is_number(cell: str) -> bool:
 
 def is_column_name(cell: str) -> bool:
     """Whether a cell is what people call a column of labels, of ids or of other things than scores."""
-    return any(pattern.fullmatch(fold(cell)) for pattern in (LABEL_COLUMN, ID_COLUMN, OTHER_COLUMN))
+    patterns = LABEL_COLUMN, ID_COLUMN, GROUP_COLUMN, OTHER_COLUMN, CONFIDENCE_COLUMN
+    return any(pattern.fullmatch(column_name(cell)) for pattern in patterns)
+
+
+def counts_the_rows(cells: Sequence[str]) -> bool:
+    """Whether the cells are 0, 1, 2 and so on, or 1, 2, 3."""
+    return any(list(cells) == [str(start + i) for i in range(len(cells))] for start in (0, 1))
+
+
+def numbering(cells: Sequence[str]) -> list[int] | None:
+    """If the cells count the rows in some order, the rows in the order of their numbers."""
+    if not all(map(str.isdecimal, cells)):
+        return None
+    rows = sorted(range(len(cells)), key=lambda row: int(cells[row]))
+    return rows if counts_the_rows([str(int(cells[row])) for row in rows]) else None
 
 
 def positions(wanted: Iterable[str], names: Sequence[str]) -> list[int | None]:
@@ -47,7 +75,7 @@ def positions(wanted: Iterable[str], names: Sequence[str]) -> list[int | None]:
 
 def name_finder(names: Sequence[str]) -> Callable[[str], int | None]:
     """`positions`, for one name at a time."""
-    spellings: list[Callable[[str], str]] = [str, fold, _bare]
+    spellings: list[Callable[[str], str]] = [str, fold, bare]
     lookups = []
     for spell in spellings:
         spelt = [spell(name) for name in names]
@@ -61,7 +89,9 @@ def name_finder(names: Sequence[str]) -> Callable[[str], int | None]:
     return find
 
 
-def _bare(name: str) -> str:
+def bare(name: str) -> str:
+    """A folded name without CUB's `001.` before it, or a word such as `logit`."""
     if is_number(name):
         return name
-    return re.sub(r" ?, ?", ",", _DECORATION.sub("", fold(name)))
+    undecorated = SCORE_WORD.sub("", re.sub(r"^\d+\. ?(?=\S)", "", fold(name)), count=1)
+    return re.sub(r" ?, ?", ",", undecorated)

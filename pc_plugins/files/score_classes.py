@@ -3,6 +3,7 @@
 Whatever is said twice must agree, and what could mean two things is settled by the scores or asked for.
 """
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from torch import Tensor
 
 from pc_plugins.errors import InputError, some
 from pc_plugins.evaluation.plausibility import Evidence, some_samples
-from pc_plugins.files.names import is_number, positions
+from pc_plugins.files.names import bare, positions
 from pc_plugins.scores.blocks import Stored
 from pc_plugins.scores.classes import check_columns, is_mask, seen_mask
 from pc_plugins.scores.masks import without_masks
@@ -117,12 +118,10 @@ class ClassReader:
     def _columns_of(self, given: np.ndarray) -> tuple[np.ndarray, list[int | None], np.ndarray]:
         """The distinct names or numbers, the column that is called as each is, and which of them each entry is."""
         distinct, inverse = np.unique(given, return_inverse=True)
-        names = list(self.names or ())
         if given.dtype.kind == "U":
-            return distinct, positions(distinct.tolist(), names), inverse
-        numbers = {
-            float(name): i for i, name in enumerate(names) if is_number(name) and name[-1].isdigit() and "," not in name
-        }
+            return distinct, positions(distinct.tolist(), self.names or ()), inverse
+        names = map(bare, self.names or ())
+        numbers = {float(name): i for i, name in enumerate(names) if re.fullmatch(r"-?[0-9]+(\.0)?", name)}
         return distinct, [numbers.get(number) for number in distinct.tolist()], inverse
 
     def _by_name(self, given: np.ndarray, what: str) -> Tensor:

@@ -4,18 +4,24 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from pc_plugins.errors import InputError, some
 from pc_plugins.files.arrays import Array
-from pc_plugins.files.names import ID_COLUMN, LABEL_COLUMN, fold, is_column_name, is_number, positions
+from pc_plugins.files.names import (
+    GROUP_COLUMN,
+    ID_COLUMN,
+    LABEL_COLUMN,
+    column_name,
+    fold,
+    is_column_name,
+    is_number,
+    positions,
+)
+from pc_plugins.files.score_columns import class_columns
 from pc_plugins.files.spreadsheets import Table, read_table
-from pc_plugins.scores.strays import ENOUGH, holds_whole_numbers, is_out_of_family, stray_column
 
 _CLASS_ROWS = {"seen": "seen", "unseen": "unseen", "train counts": "train_counts"}
 _FLAGS = {"true": 1, "yes": 1, "1": 1, "false": 0, "no": 0, "0": 0}
-CONFIDENCES = 3
-"""How many outer columns may be known for confidences by their values alone."""
 
 
 def read_score_table(
@@ -24,7 +30,7 @@ def read_score_table(
     """The table as the arrays that an .npz score file would hold. `notes` gets the columns that are left out."""
     table = read_table(path)
     table, class_rows = _split_off_class_rows(table)
-    classes = _class_columns(table, class_rows, label_name, known_classes)
+    classes = class_columns(table, class_rows, label_name, known_classes)
     others = [column for column in table.columns if column not in classes]
 
     scores = table.numbers(classes, np.float32)
@@ -32,13 +38,17 @@ def read_score_table(
     for field, row in class_rows.items():
         arrays[field] = row.numbers(classes) if field == "train_counts" else _flags(row, classes, field)
     names = [table.name(column) for column in classes]
-    if table.header and names != [str(i) for i in range(len(names))]:
+    only_counts = any(
+        all(table.name(column) == str(i) for i, column in enumerate(one)) for one in (classes, table.columns)
+    )
+    if table.header and not only_counts:
         arrays["class_names"] = np.array(names)
 
     label_column = _label_column(table, others, label_name, scores, names)
     if label_column is not None:
         arrays["labels"] = read_labels(table, label_column)
         others.remove(label_column)
+    arrays |= _groups(table, others)
     id_column = _id_column(table, others)
     if id_column is not None:
         arrays["ids"] = np.array(table.texts(id_column))
@@ -61,7 +71,7 @@ def read_labels(table: Table, column: int) -> np.ndarray:
 
 def _split_off_class_rows(table: Table) -> tuple[Table, dict[str, Table]]:
     """Rows such as `seen` say something of each class. A column that gives each sample's group has many of them."""
-    label_columns = [column for column in table.columns if LABEL_COLUMN.fullmatch(fold(table.name(column)))]
+    label_columns = [column for column in table.columns if table.is_called(column, LABEL_COLUMN)]
     found: dict[str, list[int]] = {}
     for column in dict.fromkeys([*label_columns, *table.columns[:1], *([] if table.header else table.columns[-1:])]):
         cells = table.texts(column)
@@ -93,98 +103,6 @@ def _flags(row: Table, columns: list[int], field: str) -> np.ndarray:
     return np.array(flags, dtype=bool)
 
 
-def _class_columns(
-    table: Table, class_rows: dict[str, Table], label_name: str | None, known: Sequence[str] | None
-) -> list[int]:
-    """A column of numbers is a class, unless its name or its values say otherwise."""
-    numeric = [column for column in table.columns if table.holds_numbers(column)]
-    if label_name:
-        numeric = [column for column in numeric if fold(table.name(column)) != fold(label_name)]
-    if len(numeric) < 2:
-        raise InputError("it needs a column of numbers for each class")
-    values = dict(zip(numeric, torch.from_numpy(table.sample.numbers(numeric).T), strict=True))
-    vouched = _vouched_for(table, numeric, class_rows, known)
-
-    def is_called_otherwise(column: int) -> bool:
-        """A class may be called `file` or `target`, but then its scores are no whole numbers."""
-        name = fold(table.name(column))
-        is_whole = values[column].equal(values[column].round())
-        if not table.header or not is_column_name(name):
-            return False
-        if ID_COLUMN.fullmatch(name) or LABEL_COLUMN.fullmatch(name):
-            return is_whole or (not name and column == table.columns[0])
-        return is_whole or column not in vouched
-
-    classes = [column for column in numeric if not is_called_otherwise(column)]
-    classes = _without_strays(table, classes, values, vouched)
-    for column in table.columns:
-        if (
-            column not in numeric
-            and column in range(classes[0], classes[-1])
-            and not is_column_name(table.name(column))
-        ):
-            table.numbers([column])  # among the classes, a column of text is one whose scores are missing
-        if table.header and not table.name(column) and column > classes[0] and any(map(is_number, table.texts(column))):
-            row = next(row for row, cell in enumerate(table.texts(column)) if is_number(cell))
-            raise table.error_at(row, column, "has no name above it: name the column, or quote a name with a separator")
-    return classes
-
-
-def _vouched_for(
-    table: Table, numeric: list[int], class_rows: dict[str, Table], known: Sequence[str] | None
-) -> set[int]:
-    """The columns that something else in the file, or a correction, takes for classes."""
-    vouched = set()
-    for row in class_rows.values():
-        cells = row.rows.cells(0)
-        vouched |= {column for column in numeric if cells[column]}
-    named = set(known or ())
-    for column in table.columns:
-        if column not in numeric and LABEL_COLUMN.fullmatch(fold(table.name(column))):
-            named |= set(table.texts(column))
-    return vouched | {column for column in positions(named, table.header or ()) if column is not None}
-
-
-def _without_strays(table: Table, classes: list[int], values: dict[int, torch.Tensor], vouched: set[int]) -> list[int]:
-    def stacked(columns: list[int], without: int) -> torch.Tensor:
-        return torch.stack([values[column] for column in columns if column != without], 1)
-
-    if len(classes) < 2:
-        raise InputError("it needs a column of numbers for each class")
-    everything = stacked(classes, -1)
-    is_whole = (everything == everything.round()).all(0)
-    fractional = everything[:, ~is_whole]
-    whole = [column for column, flag in zip(classes, is_whole.tolist(), strict=True) if flag]
-    strays = {column for column in whole if holds_whole_numbers(values[column], fractional)}
-    if not table.header:
-        strays |= _whole_ends(classes, whole, values)
-    classes = [column for column in classes if column not in strays]
-
-    # Several confidences may stand together, and each is computed from the classes alone.
-    for count in range(min(CONFIDENCES, len(classes) - 3), 0, -1):
-        for first in range(count + 1):
-            inner = classes[first : len(classes) - count + first]
-            scores = stacked(inner, -1)
-            outer = classes[:first] + classes[first + len(inner) :]
-            if all(stray_column(values[column], scores) for column in outer):
-                return inner
-    for column in classes[0], classes[-1]:
-        if column not in vouched and len(classes) > 2 and is_out_of_family(values[column], stacked(classes, column)):
-            raise InputError(
-                f"column {table.title(column)} does not look like the other scores: remove it, or if it is a class, "
-                "add a row named seen that has a value for it"
-            )
-    return classes
-
-
-def _whole_ends(classes: list[int], whole: list[int], values: dict[int, torch.Tensor]) -> set[int]:
-    """In a short table without a header, labels are known only by being whole numbers at one end."""
-    if len(whole) == len(classes):
-        raise InputError("all its numbers are whole, so any column could hold labels or ids: add a header")
-    ends = {classes[0], classes[-1]} & set(whole)
-    return {column for column in ends if len(values[column]) < 2 * ENOUGH and values[column].max() > 0}
-
-
 def _label_column(
     table: Table, others: list[int], wanted: str | None, scores: np.ndarray, names: list[str]
 ) -> int | None:
@@ -195,7 +113,7 @@ def _label_column(
         return found[0]
     if not table.header:
         return _unnamed_label_column(table, others, scores)
-    called_so = [column for column in others if LABEL_COLUMN.fullmatch(fold(table.name(column)))]
+    called_so = [column for column in others if table.is_called(column, LABEL_COLUMN)]
     if len(called_so) < 2:
         return called_so[0] if called_so else None
     cells = [table.texts(column) for column in called_so]
@@ -226,13 +144,31 @@ def _unnamed_label_column(table: Table, others: list[int], scores: np.ndarray) -
     return candidates[0] if candidates else None
 
 
-def _id_column(table: Table, others: list[int]) -> int | None:
-    """The first that is called an id or differs for each sample. A bare index comes last."""
-    ids = []
-    for column in others:
-        name = fold(table.name(column))
+def _groups(table: Table, others: list[int]) -> dict[str, Array]:
+    """Which samples are of unseen classes, if a column says so."""
+    for column in (column for column in others if table.is_called(column, GROUP_COLUMN)):
+        name = column_name(table.name(column))
         cells = table.texts(column)
-        is_distinct = len(set(cells)) == len(cells) and not is_column_name(name) and "." not in cells[0][:2]
-        if (table.header and ID_COLUMN.fullmatch(name) and all(cells)) or is_distinct:
-            ids.append(column)
-    return min(ids, key=lambda column: fold(table.name(column)) in ("", "index", "row", "unnamed: 0"), default=None)
+        meaning = {"seen": False, "unseen": True, "test seen": False, "test unseen": True}
+        if name not in ("split", "group"):
+            marks_seen = "seen" in name.split()
+            meaning |= {word: bool(flag) != marks_seen for word, flag in _FLAGS.items()}
+        known = {cell: meaning.get(fold(cell)) for cell in set(cells)}
+        if None not in known.values():
+            return {"of_unseen": np.array([known[cell] for cell in cells])}
+    return {}
+
+
+def _id_column(table: Table, others: list[int]) -> int | None:
+    """The first that differs for each sample, or failing that is called an id. A bare index comes last."""
+    ranks = {}
+    for column in others:
+        cells = table.texts(column)
+        is_distinct = len(set(cells)) == len(cells)
+        is_fraction = is_number(cells[0]) and not cells[0].removesuffix(".0").isdecimal()
+        is_called_so = table.is_called(column, ID_COLUMN)
+        if all(cells) and (
+            is_called_so or (is_distinct and not is_fraction and not is_column_name(table.name(column) or "?"))
+        ):
+            ranks[column] = not is_distinct, fold(table.name(column)) in ("", "index", "row", "unnamed: 0")
+    return min(ranks, key=ranks.__getitem__, default=None)

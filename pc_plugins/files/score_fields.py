@@ -16,11 +16,12 @@ from pc_plugins.methods.correction import Correction
 
 FORMAT = 1
 MATRIX = ("scores", "logits", "log_probs", "probs", "probabilities", "distances")
+SEEN = ("seen", "seen_classes", "seenclasses", "seen_mask")
+UNSEEN = tuple(f"un{name}" for name in SEEN)
 VECTORS = {
     "labels": ("labels", "label", "targets", "y", "target", "y_true", "true_labels", "gt", "test_labels", "y_test"),
     "ids": ("ids", "id", "image_ids", "image_files", "filenames", "paths"),
-    "seen": ("seen", "seen_classes", "seenclasses", "seen_mask"),
-    "unseen": ("unseen", "unseen_classes", "unseenclasses", "unseen_mask"),
+    **{name: (name,) for name in (*SEEN, *UNSEEN)},
     "class_names": ("class_names", "classes", "allclasses_names"),
     "train_counts": ("train_counts",),
 }
@@ -28,7 +29,7 @@ VECTORS = {
 SCALARS = ("kind", "format", "model", "note", "captured")
 EXTRAS = ("features", "attributes")
 _PER_SAMPLE = ("labels", "ids")
-_GROUP = re.compile(r"(?:^|_)(unseen|seen)(?=_|$)")
+_GROUP = re.compile(r"(?:^|[_.])(unseen|seen)(?=[_.]|$)")
 
 
 @dataclass
@@ -47,7 +48,7 @@ class Fields:
     @property
     def is_ours(self) -> bool:
         """Whether `save_scores` wrote it."""
-        return "format" in self.scalars
+        return isinstance(self.scalars.get("format"), int) and "kind" in self.scalars
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ def _read_file(path: Path, labels: PathLike | None, hints: Hints) -> dict[str, F
         table = read_score_table(path, label_name, hints.like.class_names if hints.like else None, notes)
         fields = _fields(Arrays(table), Hints(None, hints.layout or "rows", hints.like), None, label_file)
         fields.notes += notes
+        fields.of_unseen = whole(table["of_unseen"]) if "of_unseen" in table else None
         return {"": fields}
     arrays = read_arrays(path)
     groups = {} if hints.key or any(name in arrays for name in MATRIX) else _by_group(arrays)
@@ -101,8 +103,8 @@ def _by_group(arrays: Arrays) -> dict[str, Arrays]:
     groups: dict[str, dict[str, Array]] = {"seen": {}, "unseen": {}}
     for name, array in arrays.readable.items():
         found = _GROUP.search(name)
-        if found and name not in (*VECTORS["seen"], *VECTORS["unseen"]):
-            groups[found[1]][_GROUP.sub("", name).strip("_").removeprefix("test_")] = array
+        if found and name not in (*SEEN, *UNSEEN):
+            groups[found[1]][_GROUP.sub("", name).strip("_.").removeprefix("test_")] = array
         else:
             shared[name] = array
     if not all(map(_matrices, groups.values())):
@@ -140,7 +142,7 @@ def _fields(arrays: Arrays, hints: Hints, label_name: str | None, label_file: Pa
     if name == "distances":
         scalars.setdefault("kind", name)
     extras = {key: arrays.readable[key] for key in EXTRAS if key in arrays.readable}
-    fields = Fields(matrix, _vectors(arrays, matrix.shape, label_name), scalars, extras)
+    fields = Fields(matrix, _vectors(arrays, matrix, label_name), scalars, extras)
     if name not in MATRIX:
         fields.notes.append(f"from its {name}")
     if label_file is not None:
@@ -164,29 +166,41 @@ def _is_scalar(array: Array | None) -> bool:
     return isinstance(array, np.ndarray) and array.size == 1
 
 
-def _vectors(arrays: Arrays, shape: tuple[int, ...], label_name: str | None) -> dict[str, np.ndarray]:
+def _vectors(arrays: Arrays, matrix: Array, label_name: str | None) -> dict[str, np.ndarray]:
     keys = {field: next((name for name in names if name in arrays), None) for field, names in VECTORS.items()}
     if label_name:
         if label_name.lower() not in arrays:
             raise InputError(f"{label_name} is neither a file nor one of its arrays, {some(arrays)}")
         keys["labels"] = label_name.lower()
-    elif not keys["labels"]:
-        keys["labels"] = _unnamed_labels(arrays.readable, shape)
+    else:
+        keys["labels"] = _label_key(arrays, matrix)
     ids = arrays.readable.get(keys.pop("ids") or "")
     vectors = {field: whole(arrays[key]) for field, key in keys.items() if key}
-    if isinstance(ids, np.ndarray) and ids.size == max(ids.shape, default=0) and ids.size in shape:
+    if isinstance(ids, np.ndarray) and ids.size == max(ids.shape, default=0) and ids.size in matrix.shape:
         vectors["ids"] = ids.ravel()
     return vectors
 
 
-def _unnamed_labels(arrays: Mapping[str, Array], shape: tuple[int, ...]) -> str | None:
-    """In a tuple, the only vector with a whole number for each sample."""
-    unnamed = {name: array for name, array in arrays.items() if re.fullmatch(r"item \d+|arr_\d+", name)}
-    vectors = [name for name, array in unnamed.items() if array.shape in [(shape[0],), (shape[0], 1)]]
-    found = [name for name in vectors if whole(arrays[name]).dtype.kind in "iuU" or _is_whole(whole(arrays[name]))]
-    if len(found) > 1:
-        raise InputError(f"any of {some(found)} could be the labels: say which, as in --labels '{found[0]}'")
-    return found[0] if found else None
+def _label_key(arrays: Arrays, matrix: Array) -> str | None:
+    """The array that is called so or else, in a tuple, the vector with a whole number for each sample."""
+    called_so = [name for name in VECTORS["labels"] if name in arrays]
+    names = called_so or [name for name in arrays if re.fullmatch(r"item \d+|arr_\d+", name)]
+    fitting = [
+        name
+        for name in names
+        if name in arrays.readable and arrays[name].shape in [matrix.shape[:1], (matrix.shape[0], 1)]
+    ]
+    vectors = {name: whole(arrays[name]).ravel() for name in fitting}
+    found = [name for name, vector in vectors.items() if vector.dtype.kind in "iuU" or _is_whole(vector)]
+    numbers = [name for name in found if vectors[name].dtype.kind != "U"]
+    if any(not np.array_equal(vectors[name], vectors[numbers[0]]) for name in numbers):
+        raise InputError(f"any of {some(numbers)} could be the labels: say which, as in --labels '{numbers[0]}'")
+    if called_so or not found:
+        return called_so[0] if called_so else None
+    predictions = matrix[:1000].argmax(1)
+    if len(predictions) > 30 and np.array_equal(predictions, vectors[found[0]][:1000]):
+        raise InputError(f"{found[0]} equals the predictions: if it holds the labels, say --labels '{found[0]}'")
+    return found[0]
 
 
 def _is_whole(array: np.ndarray) -> bool:
@@ -208,14 +222,7 @@ def _as_vector(field: str, array: np.ndarray) -> np.ndarray:
 
 def _add_labels(fields: Fields, path: PathLike) -> None:
     """A file of labels may list the samples in another order, if both files have their ids."""
-    labels, ids = read_label_file(path, VECTORS["labels"], fields.matrix.shape)
-    own_ids = fields.vectors.get("ids")
-    if ids is not None and own_ids is not None and own_ids.astype(str).tolist() != ids.tolist():
-        place = {name: i for i, name in enumerate(ids.tolist())}
-        missing = [name for name in own_ids.astype(str).tolist() if name not in place]
-        if missing or len(place) < len(ids):
-            raise InputError(f"{path} has no label for {some(missing)}" if missing else f"{path} repeats some ids")
-        labels = labels[[place[name] for name in own_ids.astype(str).tolist()]]
+    labels = read_label_file(path, VECTORS, fields.matrix.shape, fields.vectors.get("ids"))
     if "labels" in fields.vectors and not np.array_equal(fields.vectors["labels"].ravel(), labels.ravel()):
         raise InputError(f"it has labels of its own, and those in {path} differ from them")
     fields.vectors["labels"] = labels
@@ -230,7 +237,7 @@ def _layout(fields: Fields, like: Correction | None) -> str:
         )
     if "labels" in fields.vectors:
         return "columns" if len(fields.vectors["labels"]) == width else "rows"
-    class_counts = [len(fields.vectors[key]) for key in ("seen", "class_names") if key in fields.vectors]
+    class_counts = [len(fields.vectors[key]) for key in (*SEEN, "class_names") if key in fields.vectors]
     if like is not None:
         class_counts.append(len(like.bias))
     return "columns" if height in class_counts and width not in class_counts else "rows"

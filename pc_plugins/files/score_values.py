@@ -95,6 +95,8 @@ def _unstated_kind(survey: _Survey, like: Correction | None) -> Kind:
     fitted = like.fitted_on.get("kind")
     if fitted == "sigmoids" and survey.could_be_sigmoids:
         return "sigmoids"
+    if fitted == "percentages" and guess == "logits" and survey.lowest >= 0 and survey.highest <= 100:
+        return "percentages"
     if fitted == "distances":
         raise InputError("the correction was fitted on distances: say --kind distances, or --kind logits if negated")
     if guess in ("sigmoids", "percentages") and fitted != guess:

@@ -15,7 +15,7 @@ from pc_plugins.files.class_lists import read_class_list, read_class_names
 from pc_plugins.files.disk import PathLike, reading, sha256, writing
 from pc_plugins.files.names import is_number, positions
 from pc_plugins.files.score_classes import ClassReader, is_documented
-from pc_plugins.files.score_fields import FORMAT, Fields, Hints, read_fields
+from pc_plugins.files.score_fields import FORMAT, SEEN, UNSEEN, Fields, Hints, read_fields
 from pc_plugins.files.score_values import read_logits, read_vectors
 from pc_plugins.methods.correction import Correction
 from pc_plugins.scores.classes import agreed
@@ -189,7 +189,7 @@ def _label_columns(fields: Fields, reader: ClassReader, is_npz: bool) -> torch.T
     labels = fields.vectors.get("labels")
     if labels is None:
         return None
-    is_plain = is_npz and is_documented(labels, fields.vectors.get("seen"), reader.classes)
+    is_plain = is_npz and any(is_documented(labels, fields.vectors.get(name), reader.classes) for name in SEEN)
     return reader.labels(labels, usual_base=0 if is_plain or "one_hot" in fields.scalars else None)
 
 
@@ -209,11 +209,11 @@ def _seen_classes(
         trained = torch.from_numpy(fields.vectors["train_counts"] > 0)
         if len(trained) == reader.classes:  # `Scores` refuses another length
             claims["train_counts"] = trained
-    for name in "seen", "unseen":
+    for name in (*SEEN, *UNSEEN):
         if name in fields.vectors:
-            claim(name, fields.vectors[name], name == "seen")
+            claim(name, fields.vectors[name], name in SEEN)
     if unseen is not None:
-        claim(str(unseen), read_class_list(unseen, reader.names), False)
+        claim(str(unseen), read_class_list(unseen, reader.names, reader.stated_base is not None), False)
     if fields.of_unseen is not None and labels is not None:
         claims |= _claim_of_parts(labels, torch.from_numpy(fields.of_unseen), reader.classes, claims)
     if claims:

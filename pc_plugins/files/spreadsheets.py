@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from pc_plugins.errors import InputError
-from pc_plugins.files.names import fold, is_column_name, is_number
+from pc_plugins.files.names import column_name, fold, is_column_name, is_number
 from pc_plugins.files.rows import CELL, MAX_BYTES, SPACES, Rows, read_rows
 
 SAMPLE = 200
@@ -56,6 +56,10 @@ class Table:
     def name(self, column: int) -> str:
         """As the header has it, or nothing."""
         return self.header[column] if self.header else ""
+
+    def is_called(self, column: int, *patterns: re.Pattern[str]) -> bool:
+        """Whether the header gives a column one of these kinds of name."""
+        return bool(self.header) and any(pattern.fullmatch(column_name(self.name(column))) for pattern in patterns)
 
     def title(self, column: int) -> str:
         """What messages call a column."""

@@ -11,7 +11,18 @@ from pc_plugins.errors import InputError, some
 from pc_plugins.files.arrays import holds_arrays, read_arrays, whole
 from pc_plugins.files.class_lists import read_class_names
 from pc_plugins.files.disk import PathLike, reading
-from pc_plugins.files.names import ID_COLUMN, LABEL_COLUMN, fold, is_column_name, positions
+from pc_plugins.files.names import (
+    GROUP_COLUMN,
+    ID_COLUMN,
+    LABEL_COLUMN,
+    OTHER_COLUMN,
+    column_name,
+    counts_the_rows,
+    fold,
+    is_column_name,
+    numbering,
+    positions,
+)
 from pc_plugins.files.spreadsheets import Table, read_table
 
 _NAME_COLUMN = re.compile(r"(class |label )?names?|class|classes|label|category")
@@ -52,7 +63,10 @@ def _from_arrays(path: Path, listed: list[str] | None) -> ClassTable:
             raise InputError(f"its {name_keys[0]} are not the classes of --classes, in their order: leave that out")
         listed = own
     is_xlsa = matrices[0].endswith("att") and path.suffix.lower() == ".mat"
-    return _bare_matrix(path, values.T if is_xlsa else values, listed, [])
+    values = values.T if is_xlsa else values
+    if len(values) > 4 and counts_the_rows([f"{value:g}" for value in values[:, 0]]):
+        values = values[:, 1:]
+    return _bare_matrix(path, values, listed, [])
 
 
 def _from_table(path: Path, listed: list[str] | None) -> ClassTable:
@@ -60,7 +74,9 @@ def _from_table(path: Path, listed: list[str] | None) -> ClassTable:
     numeric = [column for column in table.columns if table.holds_numbers(column)]
     name_column = _name_column(table, numeric, is_listed=listed is not None)
     columns = [column for column in numeric if column != name_column]
-    columns = [column for column in columns if not _is_no_attribute(table, column, name_column)] or columns[-1:]
+    columns = [column for column in columns if not _is_no_attribute(table, column, name_column)] or _counting_weights(
+        table, columns
+    )
     if not columns:
         raise InputError("it needs a column of class names and at least one of numbers")
     for column in table.columns:
@@ -69,7 +85,10 @@ def _from_table(path: Path, listed: list[str] | None) -> ClassTable:
     values = table.numbers(columns)
     headings = [table.name(column) for column in columns]
     if name_column is None:
-        return _bare_matrix(path, values, listed, headings)
+        orders = (
+            numbering(_whole_cells(table, column)) for column in numeric if column not in columns and table.name(column)
+        )
+        return _bare_matrix(path, values[next(filter(None, orders), slice(None))], listed, headings)
     return table.texts(name_column), _attribute_names(path, headings, len(columns)), values
 
 
@@ -87,20 +106,27 @@ def _are_ids(cells: list[str]) -> bool:
     return all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
 
 
+def _whole_cells(table: Table, column: int) -> list[str]:
+    return [re.sub(r"[.,]0+$", "", cell) for cell in table.texts(column)]
+
+
 def _is_no_attribute(table: Table, column: int, name_column: int | None) -> bool:
     """Whether a column of numbers identifies the classes, or says which group or split they are in."""
-    cells = [re.sub(r"[.,]0+$", "", cell) for cell in table.texts(column)]
-    name = fold(table.name(column))
+    cells = _whole_cells(table, column)
     if not all(map(str.isdecimal, cells)):
         return False
-    if re.search(r"\b(seen|unseen|split|fold)$", name):
+    is_an_id = column_name(table.name(column)).endswith((" id", " idx"))
+    if is_an_id or (table.is_called(column, GROUP_COLUMN, OTHER_COLUMN) and fold(table.name(column)) != "group"):
         return True
-    if not _are_ids(cells):
-        return False
-    is_called_so = table.header and (ID_COLUMN.fullmatch(name) or LABEL_COLUMN.fullmatch(name))
-    is_before_the_names = name_column is not None and column < name_column
-    counts_the_rows = len(cells) > 4 and any(cells == [str(start + i) for i in range(len(cells))] for start in (0, 1))
-    return bool(is_called_so or is_before_the_names or counts_the_rows)
+    is_unnamed_before_the_names = name_column is not None and column < name_column and not table.header
+    looks_so = table.is_called(column, ID_COLUMN, LABEL_COLUMN) or is_unnamed_before_the_names
+    return (looks_so and _are_ids(cells)) or (len(cells) > 4 and counts_the_rows(cells))
+
+
+def _counting_weights(table: Table, columns: list[int]) -> list[int]:
+    """The only column of numbers is one of weights if it is not called an id, whatever its values are."""
+    is_named = len(columns) == 1 and table.name(columns[0])
+    return columns if is_named and not table.is_called(columns[0], ID_COLUMN, LABEL_COLUMN) else []
 
 
 def _check_text_column(table: Table, column: int) -> None:

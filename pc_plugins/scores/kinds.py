@@ -42,10 +42,19 @@ def guess_saved_kind(values: Tensor) -> Kind:
     kind = guess_kind(values)
     if kind != "logits" or values.min() < 0:
         return kind
-    sums = values.sum(-1)
-    if sums.max() <= 102 and sums.median() >= 95 and values.amax(-1).mean() > 150 / values.shape[-1]:
+    if _are_rounded_shares(values):
+        return "probabilities"
+    stand_out = values.sum(-1).max() >= 95 and values.amax(-1).mean() > 150 / values.shape[-1]
+    if stand_out and _are_rounded_shares(values / 100):
         return "percentages"
     return "sigmoids" if values.max() <= 1 and _are_squashed(values) else "logits"
+
+
+def _are_rounded_shares(values: Tensor) -> bool:
+    """Whether no sample's values sum to more than 1, but for rounding them to a few decimals."""
+    steps = [step for step in (0.1, 0.01, 0.001) if ((values / step).round() - values / step).abs().max() < 0.01]
+    rounding = max(steps, default=0) / 2 * (values > 0).sum(-1)
+    return bool(values.max() <= 1 and (values.sum(-1) <= 1.02 + rounding).all())
 
 
 def _are_squashed(values: Tensor) -> bool:

@@ -97,7 +97,7 @@ class Scores:
         notes: Sequence[str] = (),
         sha256: str | None = None,
     ) -> None:
-        matrix = scores if isinstance(scores, Stored) else torch.as_tensor(scores).detach()
+        matrix = scores if isinstance(scores, Stored) else _as_tensor(scores, "scores")
         if len(matrix.shape) != 2 or not matrix.shape[1]:
             raise InputError(f"scores must be a matrix of samples x classes, not of shape {tuple(matrix.shape)}")
         self.shard = shard or Shard()
@@ -112,7 +112,7 @@ class Scores:
 
         self.labels: Tensor | None = None
         if labels is not None:
-            self.labels = check_columns(torch.as_tensor(labels).flatten(), classes, "label").to(matrix.device)
+            self.labels = check_columns(_as_tensor(labels, "labels").flatten(), classes, "label").to(matrix.device)
             if len(self.labels) != self.rows:
                 raise InputError(f"scores have {self.rows} samples, but there are {len(self.labels)} labels")
 
@@ -244,12 +244,22 @@ class Scores:
         return changed
 
 
+def _as_tensor(given: Array, what: str) -> Tensor:
+    """Also from a data frame, or a reversed view of an array."""
+    if hasattr(given, "__array__") and not isinstance(given, Tensor):
+        given = np.require(given, requirements=["C", "W"])
+    try:
+        return torch.as_tensor(given).detach()
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} must be an array of numbers: {error}") from None
+
+
 def _select(matrix: Tensor | Stored, rows: Tensor) -> Tensor | Stored:
     return matrix.select(rows) if isinstance(matrix, Stored) else matrix.index_select(0, rows)
 
 
 def _checked_vectors(given: Array, what: str) -> Tensor:
-    vectors = torch.as_tensor(given).detach().to(torch.float32, copy=True)
+    vectors = _as_tensor(given, what).to(torch.float32, copy=True)
     if vectors.ndim != 2 or not vectors.shape[1]:
         raise InputError(f"{what} must be a matrix, not of shape {tuple(vectors.shape)}")
     if not vectors.isfinite().all():

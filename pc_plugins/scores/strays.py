@@ -6,41 +6,75 @@ import torch
 from torch import Tensor
 
 from pc_plugins.scores.kinds import guess_saved_kind
+from pc_plugins.scores.masks import without_masks
 
 ENOUGH = 8
 """Samples. In fewer, a class's scores may look like anything."""
 BY_CHANCE = 1e-6
 
 
-def stray_column(column: Tensor, others: Tensor) -> str | None:
-    """What a column holds, if its values show that it is not a class like those of `others`."""
-    if len(column) < ENOUGH or others.shape[1] < 2 or not column.isfinite().all():
-        return None
-    if holds_whole_numbers(column, others):
-        return "whole numbers"
-    if others.shape[1] > 2 and column.std() > 0 and any(_is_close(column, one) for one in _confidences(others)):
-        return "a confidence"
-    return None
+def whole_columns(scores: Tensor) -> Tensor:
+    """Mark the columns of whole numbers that are unlike the scores. A class may have 0 throughout, or a mask."""
+    is_whole = scores == scores.round()
+    counts = (scores != 0) & scores.isfinite()
+    candidates = is_whole.all(0) & (scores.amax(0) > 0)
+    others = counts & ~is_whole.all(0)
+    if not others.any():
+        return _beside_votes(scores)
+    usual_share = (float(is_whole[others].sum()) + 1) / (int(others.sum()) + 2)
+    return candidates & (counts.sum(0) * math.log(usual_share) < math.log(BY_CHANCE)) & (len(scores) >= ENOUGH)
 
 
-def holds_whole_numbers(column: Tensor, others: Tensor) -> bool:
-    """Whether it has only whole numbers, where the others have few. A class may have 0 throughout, or a mask."""
-    if (column != column.round()).any() or column.max() <= 0:
+def _beside_votes(votes: Tensor) -> Tensor:
+    """Where all scores are whole: an outer column without which each sample has the same total, or an id."""
+    is_stray = torch.zeros(votes.shape[1], dtype=torch.bool)
+    totals = votes.sum(1)
+    for column in (0, -1) if len(votes) >= 4 * ENOUGH else ():
+        values = votes[:, column]
+        spoils_the_total = len(totals.unique()) > 1 and len((totals - values).unique()) == 1
+        is_id = len(values.unique()) == len(values) and len(votes[:, 1:-1].unique()) < len(values) / 2
+        is_stray[column] = spoils_the_total or is_id
+    return is_stray
+
+
+def stray_column(column: Tensor, others: Tensor) -> bool:
+    """Whether a column is computed from the scores in `others`, as a confidence is."""
+    if len(column) < ENOUGH or others.shape[1] < 3 or not column.isfinite().all() or not column.std() > 0:
         return False
-    others = others[(others != 0) & others.isfinite()]
-    usual_share = (float((others == others.round()).sum()) + 1) / (len(others) + 2)
-    return int((column != 0).sum()) * math.log(usual_share) < math.log(BY_CHANCE)
+    if _completes(column, others):
+        return False
+    others = without_masks(others)
+    confidences = torch.stack(_confidences(others))
+    likeness = (
+        torch.cat([column[None], others.T[:5], confidences]).corrcoef().abs().nan_to_num()[:, -len(confidences) :]
+    )
+    of_classes = likeness[1 : -len(confidences)].amax(0)  # scores may all rise and fall together
+    least = 0.995 if len(column) >= 4 * ENOUGH else 0.99999
+    return bool(((likeness[0] > least) & (of_classes < 0.9)).any())
+
+
+def _completes(column: Tensor, others: Tensor) -> bool:
+    """Whether it gives every sample the same total, as each class of probabilities or of votes does."""
+    totals = column + others.sum(1), torch.logaddexp(column, others.logsumexp(1))
+    return any(bool(total.std() < 0.05 * column.std()) for total in totals)
 
 
 def is_out_of_family(column: Tensor, others: Tensor) -> bool:
-    """Whether a column lies between 0 and 1 unlike any other, or spoils probabilities that sum to 1 without it."""
-    if len(column) < 4 * ENOUGH or others.shape[1] < 2:
+    """Whether a column's range, level or spread is unlike that of any other. A class may be ruled out throughout."""
+    if len(column) < 4 * ENOUGH or others.shape[1] < 2 or _completes(column, others):
         return False
+    others = without_masks(others)
     in_unit_range = (others.amin(0) >= 0) & (others.amax(0) <= 1)
-    if column.min() >= 0 and 0 < column.max() <= 1 and in_unit_range.float().mean() < 0.5:
-        return guess_saved_kind(others) != "percentages"
-    sums = others.sum(1)
-    return bool(in_unit_range.all() and (sums - 1).abs().max() < 0.02 and column.abs().median() > 0.05)
+    if in_unit_range.all():
+        sum_to_1 = (others.sum(1) - 1).abs().max() < 0.02
+        return bool(sum_to_1 and column.abs().median() > 0.05)
+    if guess_saved_kind(others) == "percentages" or (column <= others.amin(1)).all():
+        return False
+    if column.min() >= 0 and column.max() <= 1 and in_unit_range.float().mean() < 0.5:
+        return True
+    always_wins = (column > others.amax(1)).float().mean() > 0.95
+    is_one_sided = column.min() >= 0 and (others < 0).float().mean(0).min() > 0.05
+    return bool(always_wins or is_one_sided or column.std() < others.std(0).min() / 4)
 
 
 def _confidences(scores: Tensor) -> list[Tensor]:
@@ -51,9 +85,4 @@ def _confidences(scores: Tensor) -> list[Tensor]:
     best, second = scores.topk(2).values.unbind(1)
     likeliest, next_likeliest = probabilities.topk(2).values.unbind(1)
     entropy = torch.special.entr(probabilities).sum(1)
-    return [best, best - second, scores.amin(1), likeliest, 100 * likeliest, likeliest - next_likeliest, entropy]
-
-
-def _is_close(column: Tensor, computed: Tensor) -> bool:
-    """Within what rounding explains, which is far less than the column varies."""
-    return bool(((column - computed).abs() <= 0.1 * column.std()).all())
+    return [best, best - second, scores.amin(1), scores.logsumexp(1), likeliest, likeliest - next_likeliest, entropy]
