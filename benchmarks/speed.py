@@ -13,6 +13,7 @@ from common import World, data, row, seconds
 import pc_plugins
 from pc_plugins.evaluation.protocols import stratified_folds
 from pc_plugins.methods.sinkhorn import scaling
+from pc_plugins.scores.order import canonical_order
 
 ALPHAS = torch.linspace(0, 3, 31)
 OFFSETS = torch.linspace(-10, 10, 101)
@@ -48,7 +49,7 @@ def grid(logits, labels, seen, alphas=ALPHAS, targets=("frequency",)):
 def grid_crossfit(path):
     """What `compare --methods cs,pc` does, by grid."""
     scores = pc_plugins.load_scores(path)
-    folds = stratified_folds(scores.labels, scores.seen, 0)
+    folds = stratified_folds(scores.labels, scores.seen, canonical_order(scores), 0)
     for options in {"alphas": [0]}, {"targets": ("frequency", "uniform")}:
         predictions = torch.empty_like(scores.labels)
         for fold in range(5):

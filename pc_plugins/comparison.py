@@ -14,9 +14,9 @@ from pc_plugins import __version__
 from pc_plugins.errors import InputError, some
 from pc_plugins.evaluation import bootstrap
 from pc_plugins.evaluation.diagnostics import diagnostics
-from pc_plugins.evaluation.inputs import Inputs
+from pc_plugins.evaluation.inputs import FOLDED, Inputs
 from pc_plugins.evaluation.metrics import plugin_metrics, standard_metrics
-from pc_plugins.evaluation.protocols import Trial, evaluate, stratified_folds
+from pc_plugins.evaluation.protocols import Trial, evaluate, has_tiny_classes, stratified_folds
 from pc_plugins.files.disk import PathLike
 from pc_plugins.files.plain import plain
 from pc_plugins.files.scores import as_scores
@@ -27,6 +27,7 @@ from pc_plugins.reports.findings import Aside, Result
 from pc_plugins.reports.gate import Rule, check_protocol
 from pc_plugins.reports.report import Report
 from pc_plugins.scores.accuracy import Accuracy
+from pc_plugins.scores.order import canonical_order
 from pc_plugins.scores.scores import Scores
 
 
@@ -90,15 +91,20 @@ def compare_methods(
     """`compare`, for methods that have their settings and inputs that are checked."""
     test = inputs.test
     assert test
+    labels = test.checked_labels(least=2 if inputs.protocol in FOLDED else 1)
+    notes = []
+    if inputs.protocol == "crossfit" and has_tiny_classes(labels, test.seen):
+        inputs = replace(inputs, protocol="crosstransfer")
+        notes.append("Most classes of a group have under three samples, which is too few for crossfit.")
     protocol = inputs.protocol
 
-    labels = test.checked_labels(least=2 if protocol == "crossfit" else 1)
-    folds = stratified_folds(labels, test.seen, seed) if protocol == "crossfit" else torch.zeros_like(labels)
+    order = canonical_order(test)
+    folds = stratified_folds(labels, test.seen, order, seed) if protocol in FOLDED else torch.zeros_like(labels)
     trials, left_out = evaluate(chosen, inputs, folds, optional)
     if not trials:
         raise InputError("; ".join(left_out.values()))
     accuracy = Accuracy(labels, test.seen)
-    draws = dict(zip(trials, bootstrap.replicates(accuracy, list(trials.values()), seed).T, strict=True))
+    draws = dict(zip(trials, bootstrap.replicates(accuracy, list(trials.values()), order, seed), strict=True))
     results = {name: _result(name, trial, accuracy, draws) for name, trial in trials.items()}
     metrics = {**registry.metrics(), **test.metrics}
     for name, trial in trials.items():
@@ -117,7 +123,7 @@ def compare_methods(
         train_sha256=_digest(inputs.train) if inputs.train else None,
         versions={"pc-plugins": __version__, "torch": str(torch.__version__), "python": platform.python_version()},
         settings=plain({key: value for key, value in settings.items() if value is not None}),
-        notes=[*_input_notes(inputs, trials, left_out), *_cautions(test, accuracy.counts, protocol)],
+        notes=[*_input_notes(inputs, trials, left_out), *_empty_classes(test, accuracy.counts), *notes],
         figures=diagnostics(test, accuracy, trials, folds) if figures else {},
     )
 
@@ -133,13 +139,13 @@ def _names(methods: str | Sequence[str] | None, rules: Sequence[Rule], ablation:
     return names
 
 
-def _result(name: str, trial: Trial, accuracy: Accuracy, draws: dict[str, Tensor]) -> Result:
+def _result(name: str, trial: Trial, accuracy: Accuracy, draws: dict[str, bootstrap.Draws]) -> Result:
     per_class = accuracy.per_class(trial.winners.predictions()).tolist()
     figures: dict[str, Any] = standard_metrics(accuracy, trial.winners)
     return Result(
         **figures,
-        interval=bootstrap.interval(draws[name].clamp(0, 100)),
-        versus={other: bootstrap.interval(draws[name] - draws[other]) for other in draws if other != name},
+        interval=draws[name].interval(),
+        versus={other: draws[name].versus(draws[other]) for other in draws if other != name},
         fitted=[plain(correction.settings) for correction in trial.corrections],
         per_class=[None if math.isnan(value) else round(value, 2) for value in per_class],
         transductive=trial.transductive,
@@ -166,14 +172,10 @@ def _input_notes(inputs: Inputs, trials: Mapping[str, Trial], left_out: Mapping[
     return notes + [f"Left out: {reason}." for reason in left_out.values()]
 
 
-def _cautions(test: Scores, counts: Tensor, protocol: str) -> list[str]:
-    notes = []
+def _empty_classes(test: Scores, counts: Tensor) -> list[str]:
     empty = [name for name, count in zip(test.names, counts.tolist(), strict=True) if not count]
-    if empty:
-        notes.append(f"Classes without samples still compete, but are left out of the means: {some(empty, 4)}.")
-    if protocol == "crossfit" and counts[counts > 0].median() < 3:
-        notes.append("Most classes have under three samples, so per-class terms can move H by several points.")
-    return notes
+    note = f"Classes without samples still compete, but are left out of the means: {some(empty, 4)}."
+    return [note] if empty else []
 
 
 def _digest(scores: Scores) -> str:

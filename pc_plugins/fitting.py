@@ -3,7 +3,7 @@
 from typing import Any
 
 from pc_plugins import __version__
-from pc_plugins.evaluation.inputs import Inputs
+from pc_plugins.evaluation.inputs import FOLDED, Inputs
 from pc_plugins.evaluation.protocols import fit_under
 from pc_plugins.files.disk import PathLike
 from pc_plugins.files.scores import as_scores
@@ -51,7 +51,7 @@ def fit(
 def fit_method(name: str, method: Method, inputs: Inputs) -> Correction:
     """`fit`, for a method that has its settings and inputs that are checked."""
     source = inputs.source
-    if inputs.protocol in ("crossfit", "oracle"):
+    if inputs.protocol in (*FOLDED, "oracle"):
         source.checked_labels()
     elif inputs.protocol != "holdout":
         source = source.unlabelled()

@@ -13,6 +13,8 @@ import torch
 from PIL import Image
 
 import pc_plugins
+from pc_plugins.evaluation.protocols import stratified_folds
+from pc_plugins.scores.order import canonical_order
 
 ROOT = Path(__file__).parents[1]
 LOOKALIKES = ROOT / "tests" / "lookalikes"
@@ -43,6 +45,10 @@ def training(classes=12, each=30, **options):
     """The same model's scores on other samples, of the seen classes."""
     scores = simulated(classes, each, seed=100, **options)
     return scores.select(scores.seen[scores.labels])
+
+
+def folds_of(scores, seed):
+    return stratified_folds(scores.labels, scores.seen, canonical_order(scores), seed)
 
 
 def arrays_of(scores):

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import report_in, simulated, ush
+from helpers import folds_of, report_in, simulated, ush
 
 import pc_plugins
 from pc_plugins import Correction, InputError, Method, PluginError, compare, fit
-from pc_plugins.evaluation.protocols import stratified_folds
 from pc_plugins.files import arrays
 
 SCORES = simulated()
@@ -34,7 +33,7 @@ def test_a_method_gets_only_the_samples_that_it_may_fit_on(offer, on_disk, tmp_p
     monkeypatch.setattr(arrays, "SMALL", 1000 if on_disk else arrays.SMALL)
     pc_plugins.save_scores(SCORES, tmp_path / "x.npz")
     compare(tmp_path / "x.npz", "spy")
-    folds = stratified_folds(SCORES.labels, SCORES.seen, 0)
+    folds = folds_of(SCORES, 0)
     assert len(given) == 5
     for fold, scores in enumerate(given):
         allowed = SCORES.logits[folds != fold]

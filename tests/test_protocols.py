@@ -1,11 +1,11 @@
 import pytest
 import torch
-from helpers import METHODS, simulated, training, ush
+from helpers import METHODS, folds_of, simulated, training, ush
 
 from pc_plugins import InputError, Scores, compare, fit
 from pc_plugins.evaluation.bootstrap import replicates
 from pc_plugins.evaluation.inputs import Inputs
-from pc_plugins.evaluation.protocols import evaluate, stratified_folds
+from pc_plugins.evaluation.protocols import evaluate
 from pc_plugins.plugins import registry
 from pc_plugins.scores.accuracy import Accuracy
 
@@ -14,7 +14,7 @@ TRAIN = training()
 
 def test_a_held_out_rows_label_cannot_change_its_correction():
     scores = simulated()
-    folds = stratified_folds(scores.labels, scores.seen, 0)
+    folds = folds_of(scores, 0)
     changed = Scores(scores.logits, torch.where(folds == 3, (scores.labels + 5) % 12, scores.labels), scores.seen)
     before, after = (
         evaluate(registry.methods(), Inputs("crossfit", rows, train=TRAIN), folds)[0] for rows in (scores, changed)
@@ -27,7 +27,7 @@ def test_a_held_out_rows_label_cannot_change_its_correction():
 
 def test_crossfit_equals_the_obvious_loop():
     scores = simulated()
-    folds, pooled = stratified_folds(scores.labels, scores.seen, 4), torch.empty_like(scores.logits)
+    folds, pooled = folds_of(scores, 4), torch.empty_like(scores.logits)
     assert (scores.labels + 12 * folds).bincount().unique().tolist() == [6]
     for fold in range(5):
         others = Scores(scores.logits[folds != fold], scores.labels[folds != fold], scores.seen)
@@ -85,9 +85,9 @@ def test_the_bootstrap_has_the_unbiased_variance_with_two_rows_a_class():
     p, (u, s, _) = accuracy.per_class(trial.winners.predictions()), accuracy.accuracies(trial.winners.predictions())
     var_u, var_s = ((p * (100 - p))[group].sum() / group.sum() ** 2 for group in (~scores.seen, scores.seen))
     expected = (4 * (s**4 * var_u + u**4 * var_s) / (u + s) ** 4) ** 0.5
-    draws = replicates(accuracy, [trial, trial], 0)
-    assert float(draws[:, 0].std()) == pytest.approx(float(expected), rel=0.08)
-    assert draws[:, 0].equal(draws[:, 1]), "the methods must see the same resampled rows"
+    draws = replicates(accuracy, [trial, trial], torch.arange(600), 0)
+    assert float(draws[0].plain.std()) == pytest.approx(float(expected), rel=0.08)
+    assert draws[0].plain.equal(draws[1].plain), "the methods must see the same resampled rows"
 
 
 def test_without_a_real_gain_the_gate_passes_at_most_one_trial_in_twenty():
@@ -97,3 +97,43 @@ def test_without_a_real_gain_the_gate_passes_at_most_one_trial_in_twenty():
         scores = Scores(noise + 2 * torch.eye(10)[labels] + 1.5 * seen, labels, seen)
         passes += compare(scores, "cs,pc", seed=seed, require="pc>cs", figures=False).passed
     assert passes <= 10
+
+
+@pytest.mark.parametrize("protocol", ["crossfit", "unlabelled", "inductive", "transfer", "crosstransfer"])
+def test_the_order_of_the_samples_changes_nothing(protocol):
+    def results(seed):
+        draw = torch.Generator().manual_seed(seed)
+        test, val, train = (
+            one.reordered(torch.randperm(one.rows, generator=draw)) for one in (simulated(), simulated(9), TRAIN)
+        )
+        report = compare(test, protocol=protocol, train=train, val=val if protocol == "transfer" else None)
+        return {name: vars(result) for name, result in report.methods.items()}, report.sha256
+
+    assert results(0) == results(1)
+
+
+def test_on_noise_with_long_tailed_classes_the_gate_holds_its_level():
+    labels = torch.arange(30).repeat_interleave(torch.tensor([round(100 * 0.02 ** (i / 29)) for i in range(30)]))
+    passes = 0
+    for seed in range(80):
+        noise = torch.randn(len(labels), 30, generator=torch.Generator().manual_seed(seed))
+        passes += compare(
+            Scores(noise, labels, torch.arange(30) % 4 != 1), "cs,pc", require="pc>cs", figures=False
+        ).passed
+    assert passes <= 2
+
+
+def test_a_perfect_model_on_few_samples_has_a_wide_interval():
+    labels = torch.arange(4).repeat(5)
+    low, high = compare(Scores(9 * torch.eye(4)[labels], labels, [0, 1]), "none").methods["none"].interval
+    exact_for_each_group = 100 * 0.025 ** (1 / 10)
+    assert exact_for_each_group < low < 80 and high == 100
+
+
+def test_tiny_classes_get_a_protocol_in_which_no_fold_stands_out():
+    scores = simulated(60, 1)
+    report = compare(scores, "cs,match", sharpness=4, **{"match.gamma": 0.0})
+    assert report.protocol == "crosstransfer"
+    on_all = fit("match", scores.unlabelled(), target="halves", sharpness=4, gamma=0.0)
+    assert pytest.approx(ush(on_all(scores.logits), scores)[2]) == report.methods["match"].H
+    assert compare(simulated(60, 3), "cs").protocol == "crossfit"

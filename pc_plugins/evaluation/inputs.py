@@ -8,6 +8,7 @@ from pc_plugins.errors import InputError, lookup
 from pc_plugins.evaluation.plausibility import check_plausible
 from pc_plugins.evaluation.repeats import repeated_share
 from pc_plugins.scores.masks import without_masks
+from pc_plugins.scores.order import in_canonical_order
 from pc_plugins.scores.scores import Scores
 
 COVERED = 0.75
@@ -22,8 +23,11 @@ PROTOCOLS = {
     "unlabelled": "fitted on the test samples, without their labels or counts",
     "transfer": "scalars from the validation task; per-class terms from the test scores, without labels or counts",
     "crossfit": "every method, cs too, is fitted on four test folds and their labels, and evaluated on the fifth",
+    "crosstransfer": "scalars from four test folds and their labels, for the fifth; "
+    "per-class terms from all test scores, without labels or counts",
     "oracle": "OPTIMISTIC: fitted on the very samples that are evaluated",
 }
+FOLDED = ("crossfit", "crosstransfer")
 
 
 def protocol_name(protocol: str) -> str:
@@ -47,6 +51,7 @@ class Inputs:
         """Refuse what was misread, leaks test samples or mixes two models. Features count if the test has them too."""
         name = protocol_name(protocol) if protocol else _implied(test, val, train)
         _check_presence(name, test, val, train)
+        test, val, train = (scores and in_canonical_order(scores) for scores in (test, val, train))
         for scores in filter(None, [test, val, train]):
             check_plausible(scores)
         if val:

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from pc_plugins.errors import InputError, NotApplicable
-from pc_plugins.evaluation.inputs import Inputs
+from pc_plugins.evaluation.inputs import FOLDED, Inputs
 from pc_plugins.methods.correction import Correction
 from pc_plugins.methods.method import Method
 from pc_plugins.scores.accuracy import GroupWinners
 from pc_plugins.scores.blocks import collect
+from pc_plugins.scores.order import canonical_order
 from pc_plugins.scores.scores import Scores
 from pc_plugins.scores.shortlist import Shortlist
 
@@ -47,6 +48,8 @@ def fit_under(method: Method, inputs: Inputs) -> Fitted:
     if inputs.protocol == "transfer":
         assert inputs.val
         return Fitted(_transfer(method, inputs.val, source.unlabelled(), train), method.transductive)
+    if inputs.protocol == "crosstransfer":
+        return Fitted(_crosstransfer(method, inputs.val or source, source.unlabelled(), train), method.transductive)
     if inputs.protocol != "unlabelled":
         return Fitted(method(source, train), method.transductive)
     try:
@@ -66,39 +69,59 @@ def _inductive(method: Method, train: Scores, val: Scores | None) -> Correction:
 
 
 def _transfer(method: Method, val: Scores, test: Scores, train: Scores | None) -> Correction:
-    target = method.settings.get("target", "halves")
-    if not isinstance(target, str) or target == "frequency":
+    if not isinstance(method.settings.get("target", ""), str):
         raise InputError("under transfer the class mix is unknown: the target must be halves or uniform")
-    method = method.with_settings({"target": target})
     stand_in = None
     if train and method.takes_train:
         val, stand_in = _split_off_training(val)
-    scalars = dict(method(val, stand_in).settings)
+    return _with_scalars_from(method, val, stand_in)(test, train)
+
+
+def _crosstransfer(method: Method, folds: Scores, test: Scores, train: Scores | None) -> Correction:
+    if not method.transductive:
+        return method(folds, train)
+    return _with_scalars_from(method, folds, train)(test, train)
+
+
+def _with_scalars_from(method: Method, scores: Scores, train: Scores | None) -> Method:
+    """The method with the scalars that it tunes on these scores, for use where there are no labels."""
+    target = method.settings.get("target", "halves")
+    if isinstance(target, str) and target == "frequency":
+        raise InputError("under this protocol the class mix is unknown: the target must be halves or uniform")
+    method = method.with_settings({"target": target})
+    scalars = {**method(scores, train).settings, "target": target}
     if method.settings.get("beta") is not None:
         scalars.pop("gamma", None)  # a given β stands for another offset where the groups have other sizes
-    return method.with_settings(scalars)(test, train)
+    return method.with_settings(scalars)
 
 
 def _split_off_training(val: Scores) -> tuple[Scores, Scores]:
     """The validation model's training scores are not at hand, so every other seen sample stands in for them."""
     labels = val.checked_labels(least=4)
-    rank = labels.argsort(stable=True).argsort()
+    order = canonical_order(val).to(labels.device)
+    rank = order[labels[order].argsort(stable=True)].argsort()
     stands_in = val.seen[labels] & (rank % 2 == 0)
     return val.select(~stands_in), val.select(stands_in)
 
 
-def stratified_folds(labels: Tensor, seen: Tensor, seed: int) -> Tensor:
-    """Deal each group's samples, class by class and shuffled within a class, to the folds in turn."""
-    shuffled = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed)).to(labels.device)
+def has_tiny_classes(labels: Tensor, seen: Tensor) -> bool:
+    """Whether the other folds would give a fold away, by lacking its classes or half their samples."""
+    counts = labels.bincount(minlength=len(seen))
+    return any(bool(counts[group & (counts > 0)].median() < 3) for group in (seen, ~seen))
+
+
+def stratified_folds(labels: Tensor, seen: Tensor, order: Tensor, seed: int) -> Tensor:
+    """Deal each group's samples, class by class and shuffled from their canonical `order`, to the folds in turn."""
+    shuffled = order[torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))].to(labels.device)
     group_and_class = labels + len(seen) * seen[labels]
-    order = shuffled[group_and_class[shuffled].argsort(stable=True)]
-    return order.argsort() % FOLDS
+    dealt = shuffled[group_and_class[shuffled].argsort(stable=True)]
+    return dealt.argsort() % FOLDS
 
 
 def evaluate(
     methods: Mapping[str, Method], inputs: Inputs, folds: Tensor, optional: Collection[str] = ()
 ) -> tuple[dict[str, Trial], dict[str, str]]:
-    """Fit and apply each method. `folds` gives each test sample's fold, and is all zero except under `crossfit`.
+    """Fit and apply each method. `folds` gives each test sample's fold, and is all zero unless there are folds.
 
     Returns the trials, and the reason for each `optional` method that cannot be fitted on these inputs.
     """
@@ -127,11 +150,12 @@ def by_fold(corrections: Sequence[Correction], folds: Tensor, logits: Tensor, fe
 
 
 def _fold_inputs(inputs: Inputs, folds: Tensor) -> Iterator[Inputs]:
-    if inputs.protocol != "crossfit":
+    if inputs.protocol not in FOLDED:
         yield inputs
         return
     for fold in range(int(folds.max()) + 1):
-        yield replace(inputs, test=inputs.source.select(folds != fold))
+        others = inputs.source.select(folds != fold)
+        yield replace(inputs, test=others) if inputs.protocol == "crossfit" else replace(inputs, val=others)
 
 
 def _trial(test: Scores, fitted: list[Fitted], folds: Tensor) -> Trial:

@@ -208,6 +208,12 @@ class Scores:
             _shortlists=[],
         )
 
+    def reordered(self, order: Tensor) -> "Scores":
+        """Return the samples at the positions in `order`. The scores must be in memory, and on one rank."""
+        per_sample = {name: getattr(self, name) for name in ("logits", "labels", "features")}
+        moved = {name: values[order.to(values.device)] for name, values in per_sample.items() if values is not None}
+        return self._with(**moved, ids=None if self.ids is None else self.ids[order.cpu().numpy()], _shortlists=[])
+
     def unlabelled(self) -> "Scores":
         """Return the same scores without their labels."""
         return self._with(labels=None)
