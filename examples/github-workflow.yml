@@ -1,4 +1,5 @@
 # Copy to .github/workflows/gzsl.yml, and edit the two steps that say so.
+# baseline.json holds a few earlier runs: pc-plugins report run-1.json run-2.json run-3.json --json baseline.json
 name: GZSL gate
 on: [push, pull_request]
 permissions:
@@ -18,6 +19,7 @@ jobs:
       - name: Compare with calibrated stacking
         run: >
           pc-plugins compare scores.npz --require 'pc>cs' --require 'refine>cs+2'
+          --baseline baseline.json
           --markdown "$GITHUB_STEP_SUMMARY" --json report.json --junit junit.xml --html report.html
       - uses: actions/upload-artifact@v4
         if: always()

@@ -41,11 +41,13 @@ from .plugins.registry import register as register
 from .plugins.registry import unregister as unregister
 from .rendering import render as render
 from .rendering import save_report as save_report
+from .reports.baseline import against_baseline as against_baseline
 from .reports.figures import save_figures as save_figures
 from .reports.gate import Rule as Rule
-from .reports.gate import against_baseline as against_baseline
 from .reports.report import Report as Report
 from .reports.report import load_reports as load_reports
+from .reports.table import Table as Table
+from .reports.table import table as table
 from .runner.finder import Finder as Finder
 from .runner.finder import find as find
 from .runner.repos import upstream as upstream

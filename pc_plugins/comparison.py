@@ -42,6 +42,8 @@ def compare(
     require: str | Sequence[str] = (),
     ablation: bool = False,
     figures: bool = True,
+    model: str | None = None,
+    dataset: str | None = None,
     **settings: Any,
 ) -> Report:
     """Evaluate methods on samples that they were not fitted on, with intervals.
@@ -51,11 +53,14 @@ def compare(
         methods: Names, as a list or as `cs,pc`. By default all that can be fitted on these inputs.
         train: The same model's scores on its labelled training samples, for `anchor` and for `inductive`.
         val: Validation scores, for `holdout`, `transfer` or `inductive`.
-        protocol: `crossfit` (the default), `inductive`, `unlabelled`, `holdout`, `transfer` or `oracle`.
+        protocol: `crossfit` (the default), `inductive`, `unlabelled`, `holdout`, `transfer`, `crosstransfer`
+            or `oracle`.
         seed: Of the folds and the intervals.
         require: Rules such as `pc>cs`, whose verdicts go into the report.
-        ablation: Add each of `pc`'s two terms alone.
+        ablation: Add each of `pc`'s terms alone.
         figures: Keep the data that `save_figures` and the HTML page draw.
+        model: The model's name, for `table` and baselines. Scores from `run` and `train` know theirs.
+        dataset: The data set's name, likewise.
         **settings: Each goes to the methods that take it, or as `**{"pc.alpha": 1}` to one method.
 
     Returns:
@@ -68,13 +73,15 @@ def compare(
         >>> report = compare("scores.npz", require="pc>cs")
         >>> report.methods["pc"].H, report.passed
     """
-    rules = [Rule.parse(text) for text in ([require] if isinstance(require, str) else require)]
+    rules = [Rule.parse(text, registry.methods()) for text in ([require] if isinstance(require, str) else require)]
     if rules:
         check_protocol(protocol)
     chosen = choose_methods(_names(methods, rules, ablation), settings)
     inputs = Inputs.checked(protocol, as_scores(scores), as_scores(val), as_scores(train))
     optional = set() if methods else chosen.keys() - {name for rule in rules for name in rule.methods}
     report = compare_methods(chosen, inputs, optional, settings, seed=seed, figures=figures)
+    report.model = model or report.model
+    report.dataset = dataset or report.dataset
     report.checks = [rule.check(report) for rule in rules]
     return report
 
@@ -125,6 +132,10 @@ def compare_methods(
         settings=plain({key: value for key, value in settings.items() if value is not None}),
         notes=[*_input_notes(inputs, trials, left_out), *_empty_classes(test, accuracy.counts), *notes],
         figures=diagnostics(test, accuracy, trials, folds) if figures else {},
+        counts=accuracy.counts.tolist(),
+        model=test.origin.model,
+        dataset=test.origin.dataset,
+        variant=test.origin.variant,
     )
 
 
@@ -141,9 +152,8 @@ def _names(methods: str | Sequence[str] | None, rules: Sequence[Rule], ablation:
 
 def _result(name: str, trial: Trial, accuracy: Accuracy, draws: dict[str, bootstrap.Draws]) -> Result:
     per_class = accuracy.per_class(trial.winners.predictions()).tolist()
-    figures: dict[str, Any] = standard_metrics(accuracy, trial.winners)
     return Result(
-        **figures,
+        **standard_metrics(accuracy, trial.winners),
         interval=draws[name].interval(),
         versus={other: draws[name].versus(draws[other]) for other in draws if other != name},
         fitted=[plain(correction.settings) for correction in trial.corrections],

@@ -17,7 +17,7 @@ from pc_plugins.files.folder import EARLIER, LIST, LOCK, OwnedFolder, Writer, li
 from pc_plugins.files.tensors import is_our_tensor_file, save_correction
 from pc_plugins.fitting import fit_method
 from pc_plugins.rendering import save_report
-from pc_plugins.reports.report import Report, load_reports
+from pc_plugins.reports.report import ZLAP, Report, load_reports
 from pc_plugins.request import Request
 from pc_plugins.scores.shard import is_first_rank
 
@@ -31,7 +31,6 @@ FILES = (
     "features.safetensors",
     "classifier.safetensors",
 )
-ZLAP = "zlap"
 DEFAULT = Path("pc-plugins-runs")
 
 

@@ -10,6 +10,7 @@ from helpers import folds_of, report_in, simulated, ush
 import pc_plugins
 from pc_plugins import Correction, InputError, Method, PluginError, compare, fit
 from pc_plugins.files import arrays
+from pc_plugins.scores.order import in_canonical_order
 
 SCORES = simulated()
 ECHO = """
@@ -36,11 +37,13 @@ def test_a_method_gets_only_the_samples_that_it_may_fit_on(offer, on_disk, tmp_p
     folds = folds_of(SCORES, 0)
     assert len(given) == 5
     for fold, scores in enumerate(given):
-        allowed = SCORES.logits[folds != fold]
+        others = SCORES.select(folds != fold)
+        others = others if on_disk else in_canonical_order(others)
+        allowed = others.logits
         assert scores.logits[:].equal(allowed)
         assert torch.cat(list(scores.blocks())).equal(allowed)
         assert scores.logits[:].untyped_storage().nbytes() == allowed.nbytes
-        assert scores.labels.equal(SCORES.labels[folds != fold])
+        assert scores.labels.equal(others.labels)
 
 
 @pytest.mark.parametrize("protocol", ["crossfit", "oracle"])
@@ -104,7 +107,7 @@ def test_a_bad_setting_is_named(refused, options, message):
 def test_the_report_names_the_methods_that_are_transductive_or_do_not_say(offer):
     offer(methods={"silent": nothing, "honest": Method(nothing, transductive=False)})
     report = compare(SCORES, "cs,honest,silent,pc", ablation=True)
-    assert "unlabelled samples of unseen classes: silent, pc-prior, pc." in str(report)
+    assert "unlabelled samples of unseen classes: silent, pc-target, pc-model, pc-prior, pc." in str(report)
 
 
 @pytest.mark.parametrize(

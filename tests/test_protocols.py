@@ -22,7 +22,7 @@ def test_a_held_out_rows_label_cannot_change_its_correction():
     for name in [*METHODS, "anchor"]:
         assert before[name].winners.margin[folds == 3].equal(after[name].winners.margin[folds == 3])
         assert before[name].corrections[3].bias.equal(after[name].corrections[3].bias)
-    assert not before["pc"].corrections[0].bias.equal(after["pc"].corrections[0].bias)
+    assert not before["match"].corrections[0].bias.equal(after["match"].corrections[0].bias)
 
 
 def test_crossfit_equals_the_obvious_loop():

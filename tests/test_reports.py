@@ -28,7 +28,7 @@ def test_json_on_standard_output_is_all_that_goes_there(cli, files):
     done = cli("compare", "a.npz", "--json", "-", "--seed", "3", "--require", "refine>cs")
     report = json.loads(done.out)
     assert (report["format"], report["protocol"], report["seed"], list(report["methods"])) == (
-        2,
+        3,
         "crossfit",
         3,
         METHODS,
@@ -82,7 +82,7 @@ def test_bad_requests(refused, files, options, message):
 
 def test_the_ablation_has_each_term_alone():
     methods = pc_plugins.compare(simulated(), "cs,pc", ablation=True).methods
-    assert list(methods) == ["cs", "pc-prior", "pc-share", "pc"]
+    assert list(methods) == ["cs", "pc-target", "pc-model", "pc-prior", "pc-share", "pc"]
     assert (
         {fold["beta"] for fold in methods["pc-prior"].fitted}
         == {fold["alpha"] for fold in methods["pc-share"].fitted}
@@ -125,6 +125,12 @@ def test_a_stored_report_opens_whole(cli, files):
     assert cli("report", "r.json", "--require", "cs>refine").status == 1
 
 
+def without_format_3(fields):
+    for result in fields["methods"].values():
+        assert (result.pop("accuracy"), result.pop("per_sample")) == (None, {})
+    return {key: value for key, value in fields.items() if key not in ("counts", "model", "dataset", "variant")}
+
+
 def test_files_of_format_1_still_open():
     folder = Path(__file__).parent / "format-1"
     scores, correction = (
@@ -134,7 +140,7 @@ def test_files_of_format_1_still_open():
     (report,) = pc_plugins.load_reports(folder / "report.json")
     upgraded, stored = json.loads(pc_plugins.render(report, "json")), json.loads((folder / "report.json").read_text())
     added = {name: (result.pop("transductive"), result.pop("metrics")) for name, result in upgraded["methods"].items()}
-    assert upgraded == stored | {"format": 2, "train_sha256": None}
+    assert without_format_3(upgraded) == stored | {"format": 3, "train_sha256": None}
     assert added == {name: (name in ("pc", "match", "refine"), {}) for name in stored["methods"]}
     assert list(scores.class_names) == list(correction.class_names) == report.class_names
     assert correction(scores.logits).allclose(pc_plugins.load_scores(folder / "corrected.npz").logits, atol=1e-3)
@@ -143,7 +149,27 @@ def test_files_of_format_1_still_open():
 
 def test_a_report_of_format_2_still_opens():
     path = Path(__file__).parent / "format-2/report.json"
+    upgraded = json.loads(pc_plugins.render(pc_plugins.load_reports(path), "json"))
+    assert without_format_3(upgraded) == json.loads(path.read_text()) | {"format": 3}
+
+
+def test_a_report_of_format_3_still_opens():
+    path = Path(__file__).parent / "format-3/report.json"
     assert pc_plugins.render(pc_plugins.load_reports(path), "json") == path.read_text()
+
+
+@pytest.mark.parametrize(
+    ("run", "origin"),
+    [
+        ({"adapter": "psvma", "settings": {"data": "x/AWA2"}, "zla": 30.0}, ("psvma", "AWA2", "ZLA σ=30")),
+        ({"adapter": "ce-gzsl", "config": {"dataset": "CUB"}, "zla": None}, ("ce-gzsl", "CUB", None)),
+        ({"data": "x/SUN", "recipe": {"zla": True, "sigma": None}}, ("old", "SUN", "ZLA")),
+    ],
+)
+def test_an_older_report_of_a_run_knows_its_origin(tmp_path, run, origin):
+    stored = json.loads((Path(__file__).parent / "format-2/report.json").read_text())
+    (tmp_path / "report.json").write_text(json.dumps(stored | {"run": run, "name": "old"}))
+    assert pc_plugins.load_reports(tmp_path)[0].origin == origin
 
 
 def test_a_correction_of_format_2_still_opens():

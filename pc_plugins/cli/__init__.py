@@ -6,7 +6,7 @@ import traceback
 
 import typer
 
-from pc_plugins.cli import models, scores
+from pc_plugins.cli import models, reports, scores
 from pc_plugins.errors import Error
 
 app = typer.Typer(
@@ -23,7 +23,8 @@ for _command in (
     scores.compare,
     scores.fit,
     scores.predict,
-    scores.report,
+    reports.report,
+    reports.table,
     models.train,
     models.features,
     models.adapters,

@@ -20,7 +20,8 @@ Seed = Annotated[
 Plugins = Annotated[list[Path] | None, Option("--plugin", metavar="FILE", help="Load a plugin from a Python file.")]
 
 Protocol = Annotated[
-    str | None, Option(metavar="NAME", help="crossfit, inductive, unlabelled, holdout, transfer or oracle.")
+    str | None,
+    Option(metavar="NAME", help="crossfit, inductive, unlabelled, holdout, transfer, crosstransfer or oracle."),
 ]
 
 _KINDS = "logits, log-probabilities, probabilities, percentages, sigmoids or distances."

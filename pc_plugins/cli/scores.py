@@ -29,7 +29,8 @@ from pc_plugins.cli.options import (
     load_plugins,
     method_settings,
 )
-from pc_plugins.cli.output import Baseline, Figures, Formats, MaxDrop, Output, Require, planned, publish
+from pc_plugins.cli.output import Baseline, Dataset, Figures, Formats, MaxDrop, Model, Output, Require, planned, publish
+from pc_plugins.cli.reports import load_all, unless_json
 from pc_plugins.errors import InputError
 from pc_plugins.files.disk import check_free
 
@@ -50,8 +51,10 @@ def compare(
     seed: Seed = 0,
     require: Require = None,
     baseline: Baseline = None,
-    max_drop: MaxDrop = 0.5,
-    ablation: Annotated[bool, Option("--ablation", help="Add each of pc's two terms alone.")] = False,
+    max_drop: MaxDrop = None,
+    model: Model = None,
+    dataset: Dataset = None,
+    ablation: Annotated[bool, Option("--ablation", help="Add each of pc's terms alone.")] = False,
     alpha: Alpha = None,
     beta: Beta = None,
     target: Target = None,
@@ -77,14 +80,14 @@ def compare(
     """Compare the corrections with calibrated stacking."""
     load_plugins(plugin)
     inputs = [*scores, *(val or ()), *(train or ()), *(labels or ()), *(plugin or ()), classes, unseen, target]
-    inputs += _unless_json(baseline, json)
+    inputs += unless_json(baseline, json)
     outputs = planned(formats, force, inputs, json=json, markdown=markdown, junit=junit, html=html, latex=latex)
     files = _ScoreFiles(kind, base, layout, key, classes, unseen, protocol)
     test_sets = _test_sets(scores, labels, join)
     for option, given in ("--val", val), ("--train", train):
         if given and len(given) != len(test_sets):
             raise InputError(f"give {option} once for each of the {len(test_sets)} score files, in the same order")
-    baselines = pc_plugins.load_reports(baseline) if baseline else None
+    baselines = load_all(baseline)
     stems = Counter(path.stem for path in scores)
     reports = []
     for i, (paths, its_labels) in enumerate(test_sets):
@@ -100,6 +103,8 @@ def compare(
             seed=seed,
             require=require or (),
             ablation=ablation,
+            model=model,
+            dataset=dataset,
             figures=bool(figures or "html" in outputs),
             **method_settings(settings, alpha=alpha, beta=beta, target=_target(target, test)),
         )
@@ -107,33 +112,6 @@ def compare(
     if baselines:
         pc_plugins.against_baseline(reports, baselines, max_drop)
     publish(reports, outputs, figures, force)
-
-
-def report(
-    reports: Annotated[list[Path], Argument(help="JSON reports, as compare, run and train write them.")],
-    require: Require = None,
-    baseline: Baseline = None,
-    max_drop: MaxDrop = 0.5,
-    json: Output = None,
-    markdown: Output = None,
-    junit: Output = None,
-    html: Output = None,
-    latex: Output = None,
-    formats: Formats = None,
-    figures: Figures = None,
-    plugin: Plugins = None,
-    force: Force = False,
-) -> None:
-    """Show, gate or convert stored reports."""
-    load_plugins(plugin)
-    inputs = [*(plugin or ()), *reports, *_unless_json(baseline, json)]
-    outputs = planned(formats, force, inputs, json=json, markdown=markdown, junit=junit, html=html, latex=latex)
-    loaded = [one for path in reports for one in pc_plugins.load_reports(path)]
-    for one in loaded:
-        one.checks += [pc_plugins.Rule.parse(text).check(one) for text in require or ()]
-    if baseline:
-        pc_plugins.against_baseline(loaded, pc_plugins.load_reports(baseline), max_drop)
-    publish(loaded, outputs, figures, force)
 
 
 def fit(
@@ -232,11 +210,6 @@ def _test_sets(scores: list[Path], labels: list[str] | None, join: bool) -> list
     if join and scores:
         return [(scores, labels)]
     return [([path], [labels[i]] if labels else None) for i, path in enumerate(scores)]
-
-
-def _unless_json(baseline: Path | None, json: str | None) -> list[Path | None]:
-    """A new JSON report may take its baseline's place."""
-    return [] if baseline and json and baseline.resolve() == Path(json).resolve() else [baseline]
 
 
 def _target(target: str | None, scores: "Scores") -> str | list[float] | None:

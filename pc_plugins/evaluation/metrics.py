@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from pc_plugins.errors import PluginError, blaming
@@ -13,11 +15,15 @@ from pc_plugins.scores.blocks import Stored
 from pc_plugins.scores.scores import Metric, Scores
 
 
-def standard_metrics(accuracy: Accuracy, winners: GroupWinners) -> dict[str, float]:
-    """U, S, H, A, U→U, S→S and AUSUC."""
+def standard_metrics(accuracy: Accuracy, winners: GroupWinners) -> dict[str, Any]:
+    """U, S, H, A, U→U, S→S and AUSUC, and the accuracies per sample."""
     u, s, h = accuracy.accuracies(winners.predictions())
     curve = accuracy.curve(winners)
     seen_share = float(accuracy.of_seen.double().mean())
+    of_seen = accuracy.of_seen
+    hits = 100 * (winners.predictions() == accuracy.labels).double()
+    hits_in_group = 100 * (torch.where(of_seen, winners.seen, winners.unseen) == accuracy.labels).double()
+    per_sample = {"U": hits[~of_seen], "S": hits[of_seen], "UU": hits_in_group[~of_seen], "SS": hits_in_group[of_seen]}
     return {
         "U": u,
         "S": s,
@@ -26,6 +32,8 @@ def standard_metrics(accuracy: Accuracy, winners: GroupWinners) -> dict[str, flo
         "UU": float(curve.U[-1]),
         "SS": float(curve.S[0]),
         "AUSUC": curve.area(),
+        "accuracy": float(hits.mean()),
+        "per_sample": {name: float(values.mean()) for name, values in per_sample.items()},
     }
 
 

@@ -111,11 +111,15 @@ def has_tiny_classes(labels: Tensor, seen: Tensor) -> bool:
 
 
 def stratified_folds(labels: Tensor, seen: Tensor, order: Tensor, seed: int) -> Tensor:
-    """Deal each group's samples, class by class and shuffled from their canonical `order`, to the folds in turn."""
-    shuffled = order[torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))].to(labels.device)
-    group_and_class = labels + len(seen) * seen[labels]
+    """Deal each group's samples, class by class and shuffled within a class, to the folds in turn.
+
+    The shuffle starts from the canonical `order` within each class, so a change in one sample stays in its class.
+    """
+    group_and_class = (labels + len(seen) * seen[labels]).cpu()
+    by_class = order[group_and_class[order].argsort(stable=True)]
+    shuffled = by_class[torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))]
     dealt = shuffled[group_and_class[shuffled].argsort(stable=True)]
-    return dealt.argsort() % FOLDS
+    return (dealt.argsort() % FOLDS).to(labels.device)
 
 
 def evaluate(

@@ -26,7 +26,7 @@ VECTORS = {
     "train_counts": ("train_counts",),
 }
 """The names under which a file may hold each field. The first that it has is used."""
-SCALARS = ("kind", "format", "model", "note", "captured")
+SCALARS = ("kind", "format", "model", "note", "captured", "origin")
 EXTRAS = ("features", "attributes")
 _PER_SAMPLE = ("labels", "ids")
 _GROUP = re.compile(r"(?:^|[_.])(unseen|seen)(?=[_.]|$)")

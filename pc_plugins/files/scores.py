@@ -1,6 +1,7 @@
 """Score files, in the forms in which people save them."""
 
 import hashlib
+import json
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,7 @@ from pc_plugins.files.score_values import read_logits, read_vectors
 from pc_plugins.methods.correction import Correction
 from pc_plugins.scores.classes import agreed
 from pc_plugins.scores.kinds import check_kind
+from pc_plugins.scores.origin import Origin
 from pc_plugins.scores.scores import Scores, check_size
 
 
@@ -55,6 +57,8 @@ def write_scores(path: Path, scores: Scores, note: str | None = None) -> None:
         fields["class_names"] = np.array(scores.class_names)
     if scores.ids is not None:
         fields["ids"] = scores.ids
+    if any(scores.origin):
+        fields["origin"] = json.dumps(scores.origin._asdict())
     if scores.captured:
         fields["captured"] = True
     if scores.model:
@@ -149,6 +153,8 @@ def load_scores(
             notes=list(filter(None, [f"{note}.", _text(fields, "note")])),
             sha256=digest.result(),
         )
+        if fields.is_ours and "origin" in fields.scalars:
+            scores.origin = Origin(**json.loads(str(fields.scalars["origin"])))
     scores.kind = check_kind(kind)
     return scores
 

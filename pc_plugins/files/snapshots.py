@@ -76,7 +76,11 @@ class SnapshotWriter:
         assert snapshot
         tensors = {what: _joined(named) for what, named in snapshot.tensors.items()}
         snapshot.scores.model = fingerprint(tensors["weights"]) if "weights" in tensors else None
-        record = {"evaluation": snapshot.number, "class_names": snapshot.scores.class_names}
+        record = {
+            "evaluation": snapshot.number,
+            "class_names": snapshot.scores.class_names,
+            "origin": snapshot.scores.origin,
+        }
         note = note and note.format(snapshot.number)
         writers: dict[str, Writer] = {self.scores_name: partial(write_scores, scores=snapshot.scores, note=note)}
         for what, named in tensors.items():

@@ -77,8 +77,9 @@ def pc(
     beta: float | None = None,
     gamma: float | None = None,
     target: Target | None = None,
+    prior: bool = True,
 ) -> Correction:
-    """Prior correction: α log(target / prior) + β log(group's share of the classes)."""
+    """Prior correction: α log(target / prior) + β log(group's share of the classes). `prior=False` leaves that out."""
     seen = scores.seen
     per_beta = gamma_per_beta(seen)
     if gamma is not None:
@@ -94,7 +95,7 @@ def pc(
         targets.append("uniform")
     if alpha is None and scores.labels is None:
         alpha = 1.0
-    best = _best_candidate(scores, targets, ALPHAS if alpha is None else (alpha,), gamma)
+    best = _best_candidate(scores, targets, ALPHAS if alpha is None else (alpha,), gamma, prior)
 
     if beta is None:
         group_term = -best.gamma * seen
@@ -107,12 +108,12 @@ def pc(
 
 
 def _best_candidate(
-    scores: Scores, targets: list[Target], alphas: tuple[float, ...], gamma: float | None
+    scores: Scores, targets: list[Target], alphas: tuple[float, ...], gamma: float | None, prior: bool
 ) -> _Candidate:
     tune = OffsetTuner(scores, gamma)
     candidates = []
     for target in targets:
-        term = prior_term(scores, target)
+        term = prior_term(scores, target) if prior else class_mix(target, scores).log()
         seen_share = _seen_share(target, scores)
         for alpha in alphas:
             winners = scores.shortlist.plus(alpha * term).winners()

@@ -8,9 +8,27 @@ from pc_plugins.errors import InputError, lookup
 from pc_plugins.methods.method import Method
 from pc_plugins.plugins import registry
 
-ABLATIONS = {"pc-prior": {"beta": 0.0}, "pc-share": {"alpha": 0.0}}
-"""Each of prior correction's two terms alone."""
-TAKEN = ("scores", "method", "methods", "val", "train", "protocol", "seed", "require", "ablation", "figures")
+ABLATIONS: dict[str, dict[str, object]] = {
+    "pc-target": {"beta": 0.0, "prior": False},
+    "pc-model": {"beta": 0.0, "target": "uniform"},
+    "pc-prior": {"beta": 0.0},
+    "pc-share": {"alpha": 0.0},
+}
+"""Prior correction's terms alone: the target, the model's prior, their ratio, and the group's share."""
+TAKEN = (
+    "scores",
+    "method",
+    "methods",
+    "val",
+    "train",
+    "protocol",
+    "seed",
+    "require",
+    "ablation",
+    "figures",
+    "model",
+    "dataset",
+)
 """The arguments of `fit` and `compare` themselves."""
 
 

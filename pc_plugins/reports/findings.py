@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from pc_plugins.scores.origin import Origin
+
 
 @dataclass(repr=False)
 class Result:
@@ -25,6 +27,10 @@ class Result:
     """As the method declares."""
     metrics: dict[str, float] = field(default_factory=dict)
     """Those that plugins add."""
+    accuracy: float | None = None
+    """Per sample, over both groups. Reports of formats 1 and 2 lack it."""
+    per_sample: dict[str, float] = field(default_factory=dict)
+    """`U`, `S`, `UU` and `SS`, with each sample weighing the same."""
 
     def __repr__(self) -> str:
         return f"<Result U {self.U:.2f}, S {self.S:.2f}, H {self.H:.2f}>"
@@ -70,6 +76,15 @@ class Findings:
     checks: list[Check] = field(default_factory=list)
     run: dict[str, Any] = field(default_factory=dict)
     figures: dict[str, Any] = field(default_factory=dict)
+    counts: list[int] | None = None
+    model: str | None = None
+    dataset: str | None = None
+    variant: str | None = None
+
+    @property
+    def origin(self) -> Origin:
+        """The model, the data set and the variant."""
+        return Origin(self.model, self.dataset, self.variant)
 
     @property
     def passed(self) -> bool:

@@ -1,16 +1,17 @@
 """Requirements that pass only on evidence."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from pc_plugins.errors import InputError, some
 from pc_plugins.reports.findings import Check
 from pc_plugins.reports.report import Report
 
-_NUMBER = r"\d+(?:\.\d*)?|\.\d+"
-_NAME = r"[a-z][\w-]*?"
-_RULE = re.compile(rf"({_NAME})>(?:({_NUMBER})|({_NAME})([-+](?:{_NUMBER}))?)", re.IGNORECASE)
+LEAST_SAMPLES = 10
+_NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
+_NAME = r"[a-z][\w-]*"
+_RULE = re.compile(rf"({_NAME})>(?:({_NUMBER})(%?)|({_NAME}?)([-+]{_NUMBER})?%?)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -37,25 +38,35 @@ class Rule:
         return f"Rule.parse({self.text!r})"
 
     @classmethod
-    def parse(cls, text: str) -> "Rule":
+    def parse(cls, text: str, methods: Collection[str] = ()) -> "Rule":
         """Read a rule.
 
         Args:
             text: Such as `pc>cs`, `refine>cs+5` or `pc>60`. Spaces and case do not matter.
+            methods: The names of the methods, by which `knn-5` is known for a name and not for a margin.
 
         Returns:
             The rule.
 
         Raises:
-            InputError: The text is no rule, or compares a method with itself.
+            InputError: The text is no rule, is ambiguous, or compares a method with itself.
         """
         text = "".join(text.split())
         found = _RULE.fullmatch(text)
         if not found:
             raise InputError(f"cannot read the rule {text!r}: write it as 'pc>cs', 'refine>cs+5' or 'pc>60', in quotes")
-        method, floor, other, margin = found.groups()
+        method, floor, percent, other, margin = found.groups()
         if not other:
+            if 0 < float(floor) < 1 and not percent:
+                meant = f"{method}>{100 * float(floor):g}"
+                raise InputError(f"H is in percent, so the rule {text} asks for {floor}%: write {meant}, or {text}%")
             return cls(text, method.lower(), None, float(floor))
+        if margin and f"{other}{margin}".lower() in methods:
+            if other.lower() in methods and other.lower() != method.lower():
+                raise InputError(
+                    f"{other} and {other}{margin} are both methods: write {text}+0, or {text}.0 for a margin"
+                )
+            other, margin = f"{other}{margin}", None
         if method.lower() == other.lower():
             raise InputError(f"the rule {text} compares {method} with itself")
         return cls(text, method.lower(), other.lower(), float(margin or 0))
@@ -78,22 +89,25 @@ class Rule:
             InputError: The report lacks one of the methods, or was made under `oracle`.
         """
         check_protocol(report.protocol)
-        missing = [name for name in self.methods if name not in report.methods]
+        rule = self if set(self.methods) <= set(report.methods) else Rule.parse(self.text, report.methods)
+        missing = [name for name in rule.methods if name not in report.methods]
         if missing:
-            raise InputError(f"the rule {self.text} needs {some(missing)}, which the report does not have")
-        result = report.methods[self.method]
-        if self.other:
-            what = f"{self.method} - {self.other}"
-            value = result.H - report.methods[self.other].H
-            low, high = result.versus[self.other]
-        else:
-            what = f"H of {self.method}"
-            value = result.H
-            low, high = result.interval
-        passed = low > self.bound
-        verb = "clears" if passed else "misses"
-        verdict = f"the lower end {verb} {self.bound:g} by {abs(low - self.bound):.2f}"
-        return Check(self.text, passed, f"{what} is {value:.2f} [{low:.2f}, {high:.2f}]; {verdict}")
+            raise InputError(f"the rule {rule.text} needs {some(missing)}, which the report does not have")
+        result = report.methods[rule.method]
+        if not rule.other:
+            return rule.verdict(result.H, result.interval, too_few_samples(report))
+        gain = result.H - report.methods[rule.other].H
+        return rule.verdict(gain, result.versus[rule.other], too_few_samples(report))
+
+    def verdict(self, value: float, interval: Sequence[float], obstacle: str | None = None) -> Check:
+        """Return the verdict on a `value` with its `interval`. An `obstacle` says why the rule cannot pass."""
+        low, high = interval
+        what = f"{self.method} - {self.other}" if self.other else f"H of {self.method}"
+        clears = low > self.bound
+        reason = f"the lower end {'clears' if clears else 'misses'} {self.bound:g} by {abs(low - self.bound):.2f}"
+        if clears and obstacle:
+            reason = obstacle
+        return Check(self.text, clears and not obstacle, f"{what} is {value:.2f} [{low:.2f}, {high:.2f}]; {reason}")
 
 
 def check_protocol(protocol: str | None) -> None:
@@ -104,43 +118,11 @@ def check_protocol(protocol: str | None) -> None:
         )
 
 
-def against_baseline(reports: Sequence[Report], baselines: Sequence[Report], max_drop: float) -> None:
-    """Add a check to each report, for each method that its baseline also has, that H has not fallen.
-
-    Args:
-        reports: The new reports. Their `checks` are extended in place.
-        baselines: Earlier reports, matched by name. A single report and a single baseline match under any names.
-        max_drop: By how many points H may fall.
-
-    Raises:
-        InputError: A report was made under `oracle`, or has no baseline with its protocol and one of its methods.
-
-    Example:
-        >>> baselines = pc_plugins.load_reports("baseline.json")
-        >>> pc_plugins.against_baseline([report], baselines, max_drop=1.0)
-        >>> assert report.passed
-    """
-    by_name = {baseline.name: baseline for baseline in baselines}
-    single_pair = len(reports) == len(baselines) == 1
-    for report in reports:
-        check_protocol(report.protocol)
-        baseline = baselines[0] if single_pair else by_name.get(report.name)
-        if baseline is None:
-            raise InputError(f"the baseline has no report named {report.name}, only {some(by_name)}")
-        report.checks.extend(_baseline_checks(report, baseline, max_drop))
-
-
-def _baseline_checks(report: Report, baseline: Report, max_drop: float) -> list[Check]:
-    if baseline.protocol != report.protocol:
-        raise InputError(f"the baseline was made under {baseline.protocol}, and this under {report.protocol}")
-    shared = [name for name in report.methods if name in baseline.methods]
-    if not shared:
-        raise InputError(f"the baseline has none of these methods, only {some(baseline.methods)}")
-    checks = []
-    for name in shared:
-        now = report.methods[name].H
-        before = baseline.methods[name].H
-        passed = before - now <= max_drop
-        message = f"H is {now:.2f} and was {before:.2f}: a change of {now - before:+.2f}, with -{max_drop:g} allowed"
-        checks.append(Check(f"{name} holds its baseline", passed, message))
-    return checks
+def too_few_samples(report: Report) -> str | None:
+    """Why the report's intervals are no evidence, if they are not."""
+    counts: Sequence[float] = report.counts or [report.rows / len(report.seen)] * len(report.seen)
+    for group, name in (True, "seen"), (False, "unseen"):
+        samples = sum(count for count, seen in zip(counts, report.seen, strict=True) if seen == group)
+        if samples < LEAST_SAMPLES:
+            return f"a rule needs {LEAST_SAMPLES} samples of each group, and the {name} classes have {samples:.0f}"
+    return None

@@ -13,7 +13,7 @@ MOST_CLASSES = 1000
 INTERVAL = "95% interval"
 GAIN = "H - cs [95%]"
 MAIN_COLUMNS = ("U", "S", "H", INTERVAL, GAIN)
-MINOR_COLUMNS = {"A": "A", "U→U": "UU", "S→S": "SS", "AUSUC": "AUSUC"}
+MINOR_COLUMNS = {"A": "A", "accuracy": "accuracy", "U→U": "UU", "S→S": "SS", "AUSUC": "AUSUC"}
 """Each with its field of a result."""
 
 
@@ -42,13 +42,13 @@ def gain(report: Findings, method: str) -> str:
 
 
 def main_table(reports: Sequence[Findings], *, minor_columns: bool = True) -> Table:
-    """For one report a row per method; for several a row per file and method, then each method's mean."""
+    """For one report a row per method; for several a row per file and method, then one model's means."""
     rows: list[tuple[str, dict[str, str]]] = []
     for report in reports:
         prefix = f"{report.name} + " if len(reports) > 1 else ""
         rows += [(prefix + name, _method_cells(report, name)) for name in report.methods]
         rows += [(f"{prefix}({name})", _ush(a.U, a.S, a.H)) for name, a in report.asides.items()]
-    if len(reports) > 1:
+    if len(reports) > 1 and len({(report.model, report.variant) for report in reports}) == 1:
         rows += _mean_rows(reports)
 
     metrics = [name for report in reports for result in report.methods.values() for name in result.metrics]
@@ -70,11 +70,12 @@ def _metric(value: float) -> str:
 def _method_cells(report: Findings, method: str) -> dict[str, str]:
     result = report.methods[method]
     low, high = result.interval
+    minor = {column: getattr(result, field) for column, field in MINOR_COLUMNS.items()}
     return {
         **_ush(result.U, result.S, result.H),
         INTERVAL: f"[{low:.2f}, {high:.2f}]",
         GAIN: gain(report, method),
-        **{column: f"{getattr(result, field):.2f}" for column, field in MINOR_COLUMNS.items()},
+        **{column: f"{value:.2f}" for column, value in minor.items() if value is not None},
         **{name: _metric(value) for name, value in result.metrics.items()},
     }
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from pc_plugins.errors import InputError, lookup
@@ -10,8 +11,11 @@ from pc_plugins.evaluation.inputs import PROTOCOLS
 from pc_plugins.files.disk import PathLike, check_version, reading
 from pc_plugins.reports.findings import Aside, Check, Findings, Result
 from pc_plugins.reports.text import as_text
+from pc_plugins.scores.origin import Origin, script_origin, training_origin
 
-FORMAT = 2
+FORMAT = 3
+ZLAP = "zlap"
+"""The folder, inside that of a run, with the results of `--zlap`."""
 
 
 class Report(Findings):
@@ -21,8 +25,8 @@ class Report(Findings):
         name: That of the scores.
         protocol: Which samples the corrections were fitted on.
         seed: Of the folds and the intervals.
-        methods: For each method its `U`, `S`, `H`, `A`, `UU`, `SS` and `AUSUC` in percent, the `interval` of H, and
-            the plugins' `metrics`.
+        methods: For each method its `U`, `S`, `H`, `A`, `accuracy`, `UU`, `SS` and `AUSUC` in percent, the
+            `interval` of H, and the plugins' `metrics`.
         rows: The number of samples.
         seen: Whether each class is seen.
         class_names: One per class.
@@ -36,6 +40,10 @@ class Report(Findings):
         checks: The verdict on each requirement. `passed` says whether all are met.
         run: How `run` or `train` made the scores.
         figures: The data that the figures are drawn from.
+        counts: The number of samples of each class. Reports of formats 1 and 2 lack it.
+        model: The model's name, if it is known.
+        dataset: The data set's.
+        variant: What changed the model's training, such as `ZLA`.
 
     Example:
         >>> report = compare("scores.npz", require="pc>cs")
@@ -60,7 +68,7 @@ def load_reports(path: PathLike) -> list[Report]:
     """Read a JSON report of this or any earlier release.
 
     Args:
-        path: A file that `--json`, `save_report`, `run` or `train` wrote.
+        path: A file that `--json` or `save_report` wrote, or a results folder of `run` or `train`.
 
     Returns:
         One report for each score file that it covers.
@@ -68,18 +76,23 @@ def load_reports(path: PathLike) -> list[Report]:
     Example:
         >>> (report,) = load_reports("results/report.json")
     """
+    if Path(path).is_dir():
+        nested = Path(path, ZLAP, "report.json")
+        return load_reports(Path(path, "report.json")) + (load_reports(nested) if nested.is_file() else [])
     with reading(path) as path:
         stored = json.loads(path.read_text(encoding="utf-8-sig"))
         if not isinstance(stored, dict) or "format" not in stored:
             raise InputError("this is not a report written by pc-plugins")
         version = stored.pop("format")
         reports = stored.get("reports", [stored])
-        if version == 1:
-            for fields in reports:
-                _upgrade_from_1(fields)
-        else:
+        if version not in (1, 2):
             check_version(version, FORMAT, "report")
         try:
+            for fields in reports:
+                if version == 1:
+                    _upgrade_from_1(fields)
+                if version < 3:
+                    _upgrade_from_2(fields)
             return [_checked(_from_fields(fields)) for fields in reports]
         except (TypeError, KeyError, AttributeError, ValueError) as error:
             raise InputError(f"this report is not as pc-plugins wrote it ({error})") from None
@@ -89,6 +102,17 @@ def _upgrade_from_1(fields: dict[str, Any]) -> None:
     """Format 1 does not say which methods are transductive. One that was not built in counts as such."""
     for name, result in fields["methods"].items():
         result["transductive"] = name not in ("none", "cs", "pc-share")
+
+
+def _upgrade_from_2(fields: dict[str, Any]) -> None:
+    """The model and the data set follow from what `run` and `train` recorded."""
+    run = fields["run"]
+    if "adapter" in run:
+        in_training = [name for name, hooks in run.get("plugins", {}).items() if "pc_train_logits" in hooks]
+        fields |= script_origin(run, run.get("zla"), in_training)._asdict()
+    elif "recipe" in run:
+        source = Origin() if run["data"].endswith(".safetensors") else None
+        fields |= training_origin(fields["name"], run["data"], run["recipe"], source)._asdict()
 
 
 def _checked(report: Report) -> Report:

@@ -16,9 +16,9 @@ from pc_plugins.methods.zla import ZLA
 from pc_plugins.plugins import registry
 from pc_plugins.plugins.lineup import Lineup
 from pc_plugins.reports.findings import Aside
-from pc_plugins.reports.report import Report
+from pc_plugins.reports.report import ZLAP, Report
 from pc_plugins.request import Request
-from pc_plugins.results import ZLAP, ResultsFolder
+from pc_plugins.results import ResultsFolder
 from pc_plugins.runner.ending import process_group_kept
 from pc_plugins.runner.repos import recognise
 from pc_plugins.runner.watched import WatchedScript
@@ -70,7 +70,7 @@ def run(
         settings: What the repo hard-codes, such as `data` and `device`.
         methods: Those to compare, as a list or as `cs,pc`. By default all.
         method_settings: Their settings, as `compare` takes them.
-        protocol: `crossfit`, beside which the inductive figures are shown, `inductive`, `unlabelled` or `oracle`.
+        protocol: `crossfit`, beside which the inductive figures are shown, or another that needs no `val`.
         features: Keep the vectors that the scores were made from, which `anchor` then reads.
         seed: Of the comparison. The setting `seed` is the script's.
         overwrite: Replace the results of an earlier run in `out`.

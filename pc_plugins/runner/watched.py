@@ -25,6 +25,7 @@ from pc_plugins.reports.report import Report
 from pc_plugins.results import ResultsFolder
 from pc_plugins.runner.ending import exit_status
 from pc_plugins.scores.classes import Classes
+from pc_plugins.scores.origin import script_origin
 from pc_plugins.scores.scores import Scores
 from pc_plugins.scores.shard import is_first_rank, world
 
@@ -158,6 +159,9 @@ class WatchedScript:
             is_shared = snapshot.scores.shard.held is not None
             name = f"scores.rank{world()[0]}.npz" if is_shared else "scores.npz"
             self.writer = SnapshotWriter(self.folder.write, name)
+        zla = self.lineup.zla
+        in_training = [plugin.name for plugin in self.lineup.plugins if TRAIN in plugin.changed]
+        snapshot.scores.origin = script_origin(self.launch.record, zla.sigma if zla else None, in_training)
         self.writer.keep(snapshot)
 
     def _exit_at_once(self, original: Callable[[int], None], status: int) -> None:

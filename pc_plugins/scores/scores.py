@@ -14,6 +14,7 @@ from pc_plugins.scores.blocks import Stored, spans
 from pc_plugins.scores.classes import Array, Classes, check_columns, seen_mask
 from pc_plugins.scores.kinds import RANGES, Kind, check_kind, check_range, to_logits
 from pc_plugins.scores.masks import without_masks
+from pc_plugins.scores.origin import Origin
 from pc_plugins.scores.shard import Shard
 from pc_plugins.scores.shortlist import Shortlist
 
@@ -68,6 +69,7 @@ class Scores:
     Attributes:
         logits: The scores as logits. Those of a very large file stay on disk: use `blocks()` to read any size.
         kind: What they were before they became logits, or None if nobody has said.
+        origin: The names of their `model`, `dataset` and `variant`, where `run` or `train` made them.
         rows: N, over all ranks.
         metrics: Further columns for a report on these scores, from the plugins of the patch that captured them.
 
@@ -144,6 +146,7 @@ class Scores:
         self.name = name
         self.notes = tuple(notes)
         self.sha256 = sha256
+        self.origin = Origin()
         self.metrics: Mapping[str, Metric] = {}
         self._shortlists: list[Shortlist] = []
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from pc_plugins.comparison import compare
 from pc_plugins.files.disk import PathLike
+from pc_plugins.plugins import registry
 from pc_plugins.reports.gate import Rule
 from pc_plugins.reports.report import Report
 from pc_plugins.scores.scores import Scores
@@ -26,7 +27,7 @@ def assert_requirements(scores: Scores | PathLike, rule: str, *rules: str, **opt
     """
     __tracebackhide__ = True
     required = [rule, *rules]
-    methods = [name for text in required for name in reversed(Rule.parse(text).methods)]
+    methods = [name for text in required for name in reversed(Rule.parse(text, registry.methods()).methods)]
     options = {"methods": methods, "figures": False, **options}
     report = compare(scores, require=required, **options)
     failed = [check.rule for check in report.checks if not check.passed]

@@ -20,6 +20,7 @@ from pc_plugins.reports.report import Report
 from pc_plugins.request import Request
 from pc_plugins.results import ResultsFolder
 from pc_plugins.scores.classes import evenly_by_class
+from pc_plugins.scores.origin import Origin, training_origin
 from pc_plugins.scores.scores import Scores
 from pc_plugins.training.classifiers import Classifier
 from pc_plugins.training.fitting import fit_classifiers
@@ -43,6 +44,8 @@ class _Prepared(NamedTuple):
     recipe: Recipe
     sigma: float | None
     choice: Choice | None
+    kept_from: Origin | None = None
+    """The origin of the features, if an earlier run kept them."""
 
 
 def train(
@@ -105,6 +108,7 @@ def train(
         (classifier,) = fit_classifiers(task, prepared.seen, [prepared.sigma], prepared.recipe)
 
         scores = _scores(classifier, prepared, task.test_features, task.test_labels, features)
+        scores.origin = training_origin(scores.name, str(data.resolve()), asdict(recipe), prepared.kept_from)
         chosen = evenly_by_class(task.labels, prepared.seen, scores.rows)
         train_scores = _scores(classifier, prepared, task.features[chosen], task.labels[chosen], features)
         train_scores.name = "train_scores"
@@ -145,7 +149,7 @@ def _from_kept_features(
     """Read the real and generated samples of an earlier run, and choose a σ for them."""
     if path.resolve().parent == out.resolve():
         raise InputError(f"{out} holds the run that made these features: choose another --out")
-    task, seen = _read_kept_features(path, device)
+    task, seen, origin = _read_kept_features(path, device)
     real = task.with_training_samples(seen[task.labels])
     task = recentred(task, seen, recipe)
 
@@ -155,16 +159,16 @@ def _from_kept_features(
     sigma = recipe.sigma
     if choice and recipe.chooses_sigma:
         sigma = carried_over(choice, task, seen, recipe)
-    return _Prepared("kept features", task, seen, real.counts, recipe, sigma, choice)
+    return _Prepared("kept features", task, seen, real.counts, recipe, sigma, choice, origin)
 
 
-def _read_kept_features(path: Path, device: str) -> tuple[Task, Tensor]:
-    """The task with its generated samples, and the mask of its seen classes."""
+def _read_kept_features(path: Path, device: str) -> tuple[Task, Tensor, Origin]:
+    """The task with its generated samples, the mask of its seen classes, and where they come from."""
     with reading(path):
         tensors, record = read_tensors(path, "features")
         seen = tensors.pop("seen")
         task = Task(**tensors, class_names=record.get("class_names"))
-        return task.to(device), seen.to(device)
+        return task.to(device), seen.to(device), Origin(*record.get("origin", ()))
 
 
 def _validation(real: Task, out: Path, recipe: Recipe, save_val: bool, overwrite: bool) -> Choice | None:
@@ -202,8 +206,9 @@ def _save(
     writers: dict[str, Writer] = {name: partial(write_scores, scores=one) for name, one in score_files.items()}
     record = {"class_names": score_files["scores.npz"].class_names}
     for what, named in fields.items():
+        origin = {"origin": score_files["scores.npz"].origin} if what == "features" else {}
         tensors = {key: value for key, value in named.items() if isinstance(value, Tensor)}
-        writers[f"{what}.safetensors"] = partial(write_tensors, what=what, tensors=tensors, record=record)
+        writers[f"{what}.safetensors"] = partial(write_tensors, what=what, tensors=tensors, record=record | origin)
     folder.write(writers)
     for name, one in score_files.items():
         one.sha256 = sha256(folder.file(name))
