@@ -7,12 +7,8 @@ from collections.abc import Callable
 from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
-from typing import Any
-from unittest import mock
 
-import torch
-
-from pc_plugins import Adapter, InputError, Launch, cpu_fallback, hookimpl, visible_gpus
+from pc_plugins import Adapter, InputError, Launch, cpu_fallback, hookimpl, one_element_scalars, visible_gpus
 
 from ._generative import generative
 
@@ -62,24 +58,3 @@ def local_packages(launch: Launch) -> None:
             package = ModuleType(name)
             package.__path__ = [str(launch.root / name)]
             launch.stand_in(name, package)
-
-
-def one_element_scalars(launch: Launch) -> None:
-    """As in torch 0.3, a loss can be read as `.data[0]`, and its `backward` takes a gradient of shape [1]."""
-    data: Any = torch.Tensor.data
-
-    def get(tensor: torch.Tensor) -> torch.Tensor:
-        is_loss = tensor.ndim == 0 and not tensor.is_leaf
-        return data.__get__(tensor).reshape(1) if is_loss else data.__get__(tensor)
-
-    def backward(
-        original: Callable[..., None],
-        tensor: torch.Tensor,
-        gradient: torch.Tensor | None = None,
-        *args: object,
-        **kwargs: object,
-    ) -> None:
-        original(tensor, gradient if gradient is None else gradient.reshape(tensor.shape), *args, **kwargs)
-
-    launch.sites.enter_context(mock.patch.object(torch.Tensor, "data", property(get, data.__set__)))
-    launch.sites.wrap("torch:Tensor.backward", backward)

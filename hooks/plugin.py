@@ -21,7 +21,7 @@ TRAIN = "pc_train_logits"
 EVALUATION = "pc_evaluation"
 FORWARD_HOOKS = (EVAL, TRAIN, EVALUATION)
 LOGIT_HOOKS = frozenset({EVAL, TRAIN})
-HOOKS = ("pc_adapters", "pc_methods", "pc_metrics", "pc_formats", *FORWARD_HOOKS)
+HOOKS = ("pc_adapters", "pc_shims", "pc_methods", "pc_metrics", "pc_formats", *FORWARD_HOOKS)
 
 
 class _Manager(pluggy.PluginManager):
@@ -76,6 +76,8 @@ class Plugin:
         """What one of the listing hooks returns, by name."""
         with blaming(f"{hook} of the plugin {self.name}", self.source):
             results = self._caller(hook)()
+            if hook == "pc_shims":
+                return [(shim.__name__, shim) for shims in results for shim in shims]
             if hook == "pc_adapters":
                 return [(adapter.name, adapter) for result in results for adapter in result]
             return [item for result in results for item in result.items()]

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pc_plugins.hooks.adapter import Adapter
 from pc_plugins.hooks.context import Context, EvaluationContext
+from pc_plugins.hooks.launch import Shim
 from pc_plugins.scores.scores import Metric, Scores
 
 hookspec = pluggy.HookspecMarker("pc_plugins")
@@ -40,6 +41,12 @@ def hookimpl(function: Any = None, **options: Any) -> Any:
 @hookspec
 def pc_adapters() -> Iterable[Adapter]:
     """Declare where some repo's scores are."""
+    raise NotImplementedError
+
+
+@hookspec
+def pc_shims() -> Iterable[Shim]:
+    """Make old code run: these are added to the adapter's own under `run`, and used by `find`."""
     raise NotImplementedError
 
 

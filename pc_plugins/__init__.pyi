@@ -29,8 +29,12 @@ from .hooks.context import EvaluationContext as EvaluationContext
 from .hooks.launch import Launch as Launch
 from .hooks.launch import Shim as Shim
 from .hooks.shims import cpu_fallback as cpu_fallback
+from .hooks.shims import one_element_scalars as one_element_scalars
+from .hooks.shims import pickled_checkpoints as pickled_checkpoints
+from .hooks.shims import scheduler_verbose as scheduler_verbose
 from .hooks.shims import visible_gpus as visible_gpus
 from .hooks.specs import hookimpl as hookimpl
+from .hooks.unused_imports import unused_imports as unused_imports
 from .images.features import features as features
 from .methods.correction import Correction as Correction
 from .methods.method import Method as Method
@@ -52,6 +56,7 @@ from .runner.finder import Finder as Finder
 from .runner.finder import find as find
 from .runner.repos import upstream as upstream
 from .runner.run import run as run
+from .runner.stage import run_with_shims as run_with_shims
 from .scores.scores import Scores as Scores
 from .tap import Tap as Tap
 from .training.classifiers import load_classifier as load_classifier

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -20,11 +20,15 @@ from pc_plugins.cli.options import (
     pairs,
 )
 from pc_plugins.cli.output import Output, Require, planned, publish
+from pc_plugins.errors import InputError
 from pc_plugins.files.disk import check_free
 
 Script = Annotated[Path, Argument(help="What you would give to python. Our options come before it.")]
 ScriptArguments = Annotated[list[str] | None, Argument(help="The script's own.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N.  [default: a GPU if there is one]")]
+Shims = Annotated[
+    list[str] | None, Option("--shim", metavar="NAME", help="Make old code run. An error names the one that it needs.")
+]
 Features = Annotated[bool, Option("--features", help="Keep the features in the score files, for anchor.")]
 Out = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
 
@@ -73,9 +77,16 @@ def run(
     features: Features = False,
     seed: Seed = 0,
     plugin: Plugins = None,
+    shim: Shims = None,
+    shims_only: Annotated[bool, Option("--shims-only", help="Capture nothing, as for a training stage.")] = False,
     force: Force = False,
 ) -> None:
     """Run a repo's script unmodified, and compare on its last evaluation."""
+    if shims_only:
+        if any([out, correction, zla is not None, zlap, methods, setting, protocol, features]):
+            raise InputError("--shims-only captures and changes nothing, so no option of the comparison applies")
+        options: dict[str, Any] = {"adapter": adapter, "plugins": plugin or (), "shims": shim or ()}
+        raise Exit(pc_plugins.run_with_shims(script, arguments or (), settings=pairs("--set", settings), **options))
     done = pc_plugins.run(
         script,
         arguments or (),
@@ -85,6 +96,7 @@ def run(
         zla=zla,
         zlap=zlap,
         plugins=plugin or (),
+        shims=shim or (),
         settings=pairs("--set", settings),
         methods=methods,
         method_settings=method_settings(setting),

@@ -8,6 +8,7 @@ import pkgutil
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
@@ -16,6 +17,7 @@ from typing import Any, NamedTuple
 from pc_plugins import adapters as built_in_adapters
 from pc_plugins.errors import PluginError, lookup
 from pc_plugins.hooks.adapter import Adapter
+from pc_plugins.hooks.launch import Shim
 from pc_plugins.hooks.plugin import FORWARD_HOOKS, Plugin
 from pc_plugins.hooks.specs import hookimpl
 from pc_plugins.methods.method import Method
@@ -147,10 +149,30 @@ def unregister(key: str) -> None:
     registry.by_user.pop(key, None)
 
 
+@contextmanager
+def registered(plugins: Sequence[object]) -> Iterator[None]:
+    """Have these plugins for the length of a block."""
+    with ExitStack() as held:
+        for plugin in plugins:
+            held.callback(unregister, register(plugin))
+        yield
+
+
 def forward_plugins() -> list[Plugin]:
     """The user's plugins that have forward hooks, in order. Being installed is not enough to change a model."""
     registered = _registry().by_user.values()
     return [Plugin(plugin.source, plugin.name) for plugin in registered if plugin.hooks.intersection(FORWARD_HOOKS)]
+
+
+def user_shims() -> list[Shim]:
+    """Those of the user's plugins, in order."""
+    return [shim for plugin in _registry().by_user.values() for _, shim in plugin.offers("pc_shims")]
+
+
+def user_adapters() -> list[Adapter]:
+    """Those of the user's plugins, as opposed to built-in and installed ones."""
+    registry = _registry()
+    return [entry.value for key in registry.by_user for entry in registry.entries[key] if entry.kind == "adapter"]
 
 
 def entries() -> list[Entry]:

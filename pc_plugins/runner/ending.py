@@ -14,6 +14,7 @@ import torch.distributed as dist
 
 from pc_plugins.errors import Error
 from pc_plugins.hooks import forward
+from pc_plugins.hooks.shim_names import advice_for
 from pc_plugins.hooks.wrap import Wrapper
 
 
@@ -85,6 +86,9 @@ def _status(script: Callable[[], None]) -> int:
         if _is_ours(error):
             raise
         _print_traceback(error)
+        advice = advice_for(error)
+        if advice:
+            print(f"pc-plugins: {advice}", file=sys.stderr)
         return 1
     finally:
         if on_main_thread:

@@ -1,7 +1,8 @@
 """Recognising a checkout, and making its code importable."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -9,9 +10,14 @@ from typing import NamedTuple
 from pc_plugins.errors import InputError, PatchError, some
 from pc_plugins.files.disk import PathLike
 from pc_plugins.hooks.adapter import Adapter
-from pc_plugins.hooks.launch import Launch
+from pc_plugins.hooks.launch import Launch, Shim
 from pc_plugins.hooks.patches import Patches, split
+from pc_plugins.hooks.shim_names import named_shim
 from pc_plugins.plugins import registry
+
+
+class Unrecognised(InputError):
+    """No adapter knows a repo."""
 
 
 class _Survey(NamedTuple):
@@ -43,23 +49,48 @@ def _survey(adapter: Adapter, root: Path, script: Path | None) -> _Survey:
     return _Survey(adapter, root, missing, present)
 
 
+def roots_of(script: Path) -> list[Path]:
+    """Where a script's repo may begin."""
+    if not script.is_file():
+        raise InputError(f"{script}: no such script")
+    return [*script.resolve().parents[:2], Path.cwd()]
+
+
 def recognise(roots: list[Path], named: Adapter | str | None, script: Path | None = None) -> tuple[Adapter, Path]:
-    """The adapter with most hook points under one of the roots. Among equals, a plugin's goes before a built-in one."""
+    """The adapter with most hook points under one of the roots. A lone one of the user's needs no naming."""
+    own = registry.user_adapters()
+    if not named and script and len(own) == 1 and _fits(own[0], roots, script):
+        named = own[0]
     candidates = [registry.named_adapter(named)] if named else reversed(registry.adapters().values())
     surveys = [_survey(adapter, root, script) for adapter in candidates for root in roots]
     adapter, root, missing, present = max(surveys, key=_Survey.rank)
     if not named and not present:
-        raise InputError(
+        raise Unrecognised(
             f"no adapter recognises {roots[0]}: name one with --adapter ({some(registry.adapters())}), load yours with "
             "--plugin FILE, or let `pc-plugins find` draft one"
         )
-    if missing and (present or script is None or not _may_be_installed(missing)):
+    if missing and (script is None or not _are_installed(missing, root)):
         raise PatchError(f"the hook point {some(missing)} of the {adapter.name} adapter is missing from {root}")
     return adapter, root
 
 
-def _may_be_installed(targets: list[str]) -> bool:
-    return all(find_spec(split(target)[0].partition(".")[0]) for target in targets)
+def _fits(adapter: Adapter, roots: list[Path], script: Path) -> bool:
+    """A registered adapter may be for another repo. It gives way only to one that recognises this."""
+    others = [other for other in registry.adapters().values() if other is not adapter]
+    is_recognised = any(_survey(other, root, script).present for other in others for root in roots)
+    return not is_recognised or any(_survey(adapter, root, script).present for root in roots)
+
+
+def _are_installed(targets: list[str], root: Path) -> bool:
+    packages = [split(target)[0].partition(".")[0] for target in targets]
+    return all(not (root / package).exists() and find_spec(package) for package in packages)
+
+
+def with_shims(adapter: Adapter, shims: Sequence[Shim | str]) -> Adapter:
+    """The adapter, with those shims too and the ones that the user's plugins offer."""
+    return replace(
+        adapter, shims=list(dict.fromkeys([*adapter.shims, *map(named_shim, shims), *registry.user_shims()]))
+    )
 
 
 @contextmanager

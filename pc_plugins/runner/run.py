@@ -11,6 +11,7 @@ from pc_plugins.errors import InputError
 from pc_plugins.files.disk import PathLike
 from pc_plugins.files.tensors import load_correction
 from pc_plugins.hooks.adapter import Adapter
+from pc_plugins.hooks.launch import Shim
 from pc_plugins.methods.correction import Correction
 from pc_plugins.methods.zla import ZLA
 from pc_plugins.plugins import registry
@@ -20,7 +21,7 @@ from pc_plugins.reports.report import ZLAP, Report
 from pc_plugins.request import Request
 from pc_plugins.results import ResultsFolder
 from pc_plugins.runner.ending import process_group_kept
-from pc_plugins.runner.repos import recognise
+from pc_plugins.runner.repos import recognise, roots_of, with_shims
 from pc_plugins.runner.watched import WatchedScript
 from pc_plugins.scores.shard import is_first_rank
 from pc_plugins.training.recipe import Recipe
@@ -48,6 +49,7 @@ def run(
     zla: float | None = None,
     zlap: bool = False,
     plugins: Sequence[object] = (),
+    shims: Sequence[Shim | str] = (),
     settings: Mapping[str, object] | None = None,
     methods: str | Sequence[str] | None = None,
     method_settings: Mapping[str, Any] | None = None,
@@ -67,6 +69,7 @@ def run(
         zla: σ, to add the ZLA offset to the script's classification loss.
         zlap: Afterwards, train the prototype classifier on the script's last features.
         plugins: Whatever `register` takes, for this run alone. They act in this order, after `correction` and `zla`.
+        shims: To add to the adapter's own: functions, or names as `--shim` takes them.
         settings: What the repo hard-codes, such as `data` and `device`.
         methods: Those to compare, as a list or as `cs,pc`. By default all.
         method_settings: Their settings, as `compare` takes them.
@@ -87,18 +90,16 @@ def run(
         >>> print(done.report)
     """
     script = Path(script)
-    if not script.is_file():
-        raise InputError(f"{script}: no such script")
+    roots = roots_of(script)
     given = [correction, script, *plugins, *(settings or {}).values(), *(str(arg).split("=")[-1] for arg in args)]
     paths = [path for path in given if isinstance(path, str | os.PathLike)]
     if correction is not None and not isinstance(correction, Correction):
         correction = load_correction(correction)
     changes = [change for change in (correction, None if zla is None else ZLA(sigma=zla)) if change is not None]
 
-    with process_group_kept(), ExitStack() as held:
-        for plugin in plugins:
-            held.callback(registry.unregister, registry.register(plugin))
-        chosen, root = recognise([*script.resolve().parents[:2], Path.cwd()], adapter, script)
+    with process_group_kept(), registry.registered(plugins), ExitStack() as held:
+        chosen, root = recognise(roots, adapter, script)
+        chosen = with_shims(chosen, shims)
         request = Request(methods, method_settings or {}, protocol, seed)
         _check_request(chosen, request, correction, zlap, features)
         lineup = Lineup(changes)

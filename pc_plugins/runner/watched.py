@@ -191,6 +191,7 @@ class WatchedScript:
                 cause = f"it never loaded {some(missing)}"
             raise PatchError(
                 f"no scores were captured from this script: {'. '.join([cause, *self.sample_sets.notes()])}"
+                " (a stage without such an evaluation runs with --shims-only)"
             )
         if not self.writer:
             raise InputError(evaluations.unusable)
