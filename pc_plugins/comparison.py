@@ -27,7 +27,7 @@ from pc_plugins.reports.findings import Aside, Result
 from pc_plugins.reports.gate import Rule, check_protocol
 from pc_plugins.reports.report import Report
 from pc_plugins.scores.accuracy import Accuracy
-from pc_plugins.scores.order import canonical_order
+from pc_plugins.scores.order import order_and_fingerprint
 from pc_plugins.scores.scores import Scores
 
 
@@ -105,7 +105,7 @@ def compare_methods(
         notes.append("Most classes of a group have under three samples, which is too few for crossfit.")
     protocol = inputs.protocol
 
-    order = canonical_order(test)
+    order, fingerprint = order_and_fingerprint(test)
     folds = stratified_folds(labels, test.seen, order, seed) if protocol in FOLDED else torch.zeros_like(labels)
     trials, left_out = evaluate(chosen, inputs, folds, optional)
     if not trials:
@@ -136,6 +136,7 @@ def compare_methods(
         model=test.origin.model,
         dataset=test.origin.dataset,
         variant=test.origin.variant,
+        fingerprint=fingerprint,
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from pc_plugins.errors import InputError, lookup
+from pc_plugins.evaluation.inputs import FOLDED
 from pc_plugins.files.disk import PathLike, writing
 from pc_plugins.plugins import registry
 from pc_plugins.reports.report import Report
@@ -28,7 +29,7 @@ def render(reports: Report | Sequence[Report], format: str = "text") -> str:
     protocols = list(dict.fromkeys(report.protocol for report in reports))
     if not protocols:
         raise InputError("there is no report to show")
-    if len(protocols) > 1:
+    if len(protocols) > 1 and not set(protocols) <= set(FOLDED):
         raise InputError(
             f"these reports were made under different protocols ({', '.join(protocols)}), so they cannot share a table"
         )

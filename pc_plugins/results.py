@@ -118,11 +118,10 @@ class ResultsFolder:
         self._owned.write(corrections)
         for name, other in self._owned.renamed.items():
             report.notes.append(f"The script wrote a {name} of its own, so ours is {other}.")
-        has_failed = bool(report.run.get("status"))
-        if has_failed and self._owned.earlier():
+        if report.ended_early and self._owned.earlier():
             report.notes.append(f"The earlier results are still in {self.path.name}/{EARLIER}.")
         self.save_report(report)
-        if not has_failed:
+        if not report.ended_early:
             self._owned.discard_earlier()
 
     def save_report(self, report: Report) -> None:

@@ -107,6 +107,9 @@ def test_many_files_give_one_table_and_a_baseline_catches_a_drop(cli, files):
 def test_a_hostile_class_name_stays_text_in_every_format(cli, files):
     formats = ["json", "markdown", "junit", "html", "latex"]
     done = cli("compare", "a.npz", *(f"--{name}={name}" for name in formats), "--figures", "figures")
+    (report,) = pc_plugins.load_reports("json")
+    report.name = HOSTILE
+    pc_plugins.save_report(report, "latex", "latex", overwrite=True)
     text = {name: Path(name).read_text() for name in formats}
     assert HOSTILE in done.out
     assert HOSTILE in json.loads(text["json"])["class_names"][0]
@@ -128,7 +131,11 @@ def test_a_stored_report_opens_whole(cli, files):
 def without_format_3(fields):
     for result in fields["methods"].values():
         assert (result.pop("accuracy"), result.pop("per_sample")) == (None, {})
-    return {key: value for key, value in fields.items() if key not in ("counts", "model", "dataset", "variant")}
+    return {
+        key: value
+        for key, value in fields.items()
+        if key not in ("counts", "model", "dataset", "variant", "fingerprint")
+    }
 
 
 def test_files_of_format_1_still_open():

@@ -206,3 +206,56 @@ def test_the_target_term_and_the_prior_term_alone(name):
     bias = pc_plugins.fit(name, scores, alpha=2.0).bias
     term = scores.labels.bincount().log() if name == "pc-target" else -scores.logits.softmax(1).mean(0).log()
     assert (bias - bias.mean()).allclose(2 * (term - term.mean()), atol=1e-3)
+
+
+def test_the_same_scores_in_another_file_and_order_are_one_run(tmp_path):
+    scores = retrained(0)
+    pc_plugins.save_scores(scores.reordered(torch.randperm(scores.rows)), tmp_path / "shuffled.npz")
+    reports = [*runs([0], alpha=1), compare(tmp_path / "shuffled.npz", "pc", model="net", alpha=1.0)]
+    assert entry(table(reports), method="pc").runs == 1
+
+
+def test_the_order_of_the_reports_changes_no_figure():
+    reports = [*runs([0, 1]), *runs([0, 1], seed=3)]
+    assert table(reports).render("csv") == table([*reports[2:], *reports[:2]]).render("csv")
+
+
+def test_a_baseline_has_the_methods_of_all_reports_on_one_file():
+    baselines = [compare(retrained(0), name) for name in ("cs", "pc")]
+    passes(new := [compare(retrained(0), "cs,pc")], baselines)
+    assert len(new[0].checks) == 2
+
+
+def test_a_baseline_that_anything_would_pass_is_refused():
+    with pytest.raises(InputError, match="even H 0 would pass"):
+        passes(runs([2]), [*runs([0]), *runs([1], damage=4)])
+
+
+def test_a_script_that_ended_early_is_no_evidence():
+    (crashed,) = runs([0])
+    crashed.run["status"] = 1
+    assert not pc_plugins.Rule.parse("pc>1").check(crashed).passed
+    for new, baselines in ([crashed], runs([1])), (runs([1]), [crashed]):
+        with pytest.raises(InputError, match="ended early"):
+            passes(new, baselines)
+
+
+def test_a_failed_gate_keeps_its_baseline(cli, refused):
+    pc_plugins.save_report(runs([0]), "b.json")
+    before = Path("b.json").read_text()
+    for damage, status in (4, 1), (0, 0):
+        assert Path("b.json").read_text() == before
+        pc_plugins.save_scores(retrained(0, damage=damage), "s.npz", overwrite=True)
+        assert cli("compare", "s.npz", "--baseline", "b.json", "--json", "b.json", "--force").status == status
+    assert Path("b.json").read_text() != before
+    assert "needs a --baseline" in refused("compare", "s.npz", "--max-drop", "1")
+
+
+def test_a_new_gate_replaces_the_stored_verdicts(cli):
+    pc_plugins.save_report(runs([0], require="pc>99"), "r.json")
+    assert (cli("report", "r.json").status, cli("report", "r.json", "--require", "pc>1").status) == (1, 0)
+
+
+def test_a_file_with_tiny_classes_shares_a_report_with_others():
+    text = pc_plugins.render([compare(simulated(), "cs"), compare(simulated(40, 2), "cs")])
+    assert "Protocol crossfit for" in text and "Protocol crosstransfer for" in text and "mean +" not in text

@@ -1,5 +1,6 @@
 """Commands that work on stored reports."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,6 +23,7 @@ from pc_plugins.cli.output import (
     report_files,
     write_formats,
 )
+from pc_plugins.errors import InputError
 
 if TYPE_CHECKING:
     from pc_plugins import Report
@@ -48,16 +50,16 @@ def report(
 ) -> None:
     """Show, gate, name or convert stored reports."""
     load_plugins(plugin)
-    inputs = [*(plugin or ()), *report_files(reports), *unless_json(baseline, json)]
+    baselines = Baselines(baseline or [], max_drop, json)
+    inputs = [*(plugin or ()), *report_files(reports), *baselines.inputs]
     outputs = planned(formats, force, inputs, json=json, markdown=markdown, junit=junit, html=html, latex=latex)
-    loaded = load_all(reports)
+    loaded = _load_all(reports)
     for one in loaded:
         one.model = model or one.model
         one.dataset = dataset or one.dataset
-        one.checks += [pc_plugins.Rule.parse(text, one.methods).check(one) for text in require or ()]
-    if baseline:
-        pc_plugins.against_baseline(loaded, load_all(baseline), max_drop)
-    publish(loaded, outputs, figures, force)
+        if require or baseline:  # stored verdicts belong to another gate
+            one.checks = [pc_plugins.Rule.parse(text, one.methods).check(one) for text in require or ()]
+    publish(loaded, baselines.check(loaded, outputs), figures, force)
 
 
 def table(
@@ -81,12 +83,26 @@ def table(
         raise Exit(1)
 
 
-def load_all(paths: list[Path] | None) -> list["Report"]:
-    """Every report in these files and folders."""
-    return [one for path in paths or () for one in pc_plugins.load_reports(path)]
+def _load_all(paths: list[Path]) -> list["Report"]:
+    return [one for path in paths for one in pc_plugins.load_reports(path)]
 
 
-def unless_json(baseline: list[Path] | None, json: str | None) -> list[Path]:
-    """The baseline's files, as inputs. A new JSON report may take the place of a lone one."""
-    is_replaced = baseline and json and [path.resolve() for path in baseline] == [Path(json).resolve()]
-    return [] if is_replaced else report_files(baseline)
+class Baselines:
+    """`--baseline` and `--max-drop`, read before any long work. A new JSON report may replace a lone baseline."""
+
+    def __init__(self, paths: list[Path], max_drop: float | None, json: str | None) -> None:
+        if max_drop is not None and not paths:
+            raise InputError("--max-drop needs a --baseline to drop from")
+        self._reports = _load_all(paths)
+        self._max_drop = max_drop
+        self._is_replaced = json is not None and [path.resolve() for path in paths] == [Path(json).resolve()]
+        self.inputs = [] if self._is_replaced else report_files(paths)
+
+    def check(self, reports: list["Report"], outputs: dict[str, str]) -> dict[str, str]:
+        """Add the verdicts to the reports, and return the outputs to write. A failure never becomes the baseline."""
+        if self._reports:
+            pc_plugins.against_baseline(reports, self._reports, self._max_drop)
+        if self._is_replaced and not all(report.passed for report in reports):
+            print(f"The gate failed, so the baseline {outputs['json']} stays as it is.", file=sys.stderr)
+            return {name: file for name, file in outputs.items() if name != "json"}
+        return outputs

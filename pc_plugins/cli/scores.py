@@ -30,7 +30,7 @@ from pc_plugins.cli.options import (
     method_settings,
 )
 from pc_plugins.cli.output import Baseline, Dataset, Figures, Formats, MaxDrop, Model, Output, Require, planned, publish
-from pc_plugins.cli.reports import load_all, unless_json
+from pc_plugins.cli.reports import Baselines
 from pc_plugins.errors import InputError
 from pc_plugins.files.disk import check_free
 
@@ -80,14 +80,14 @@ def compare(
     """Compare the corrections with calibrated stacking."""
     load_plugins(plugin)
     inputs = [*scores, *(val or ()), *(train or ()), *(labels or ()), *(plugin or ()), classes, unseen, target]
-    inputs += unless_json(baseline, json)
+    baselines = Baselines(baseline or [], max_drop, json)
+    inputs += baselines.inputs
     outputs = planned(formats, force, inputs, json=json, markdown=markdown, junit=junit, html=html, latex=latex)
     files = _ScoreFiles(kind, base, layout, key, classes, unseen, protocol)
     test_sets = _test_sets(scores, labels, join)
     for option, given in ("--val", val), ("--train", train):
         if given and len(given) != len(test_sets):
             raise InputError(f"give {option} once for each of the {len(test_sets)} score files, in the same order")
-    baselines = load_all(baseline)
     stems = Counter(path.stem for path in scores)
     reports = []
     for i, (paths, its_labels) in enumerate(test_sets):
@@ -109,9 +109,7 @@ def compare(
             **method_settings(settings, alpha=alpha, beta=beta, target=_target(target, test)),
         )
         reports.append(report)
-    if baselines:
-        pc_plugins.against_baseline(reports, baselines, max_drop)
-    publish(reports, outputs, figures, force)
+    publish(reports, baselines.check(reports, outputs), figures, force)
 
 
 def fit(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean, variance
 
 from pc_plugins.errors import InputError, some
-from pc_plugins.reports.findings import Check, Result
+from pc_plugins.reports.findings import Check, Result, run_ids
 from pc_plugins.reports.gate import check_protocol
 from pc_plugins.reports.report import Report
 from pc_plugins.reports.splits import split_difference
@@ -27,7 +27,7 @@ def against_baseline(reports: Sequence[Report], baselines: Sequence[Report], max
 
     Raises:
         InputError: A report was made under `oracle`, or has no baseline with its test set, its protocol and one of
-            its methods.
+            its methods. Or a script ended early, or the baseline's runs differ so much that no drop would fail.
 
     Example:
         >>> baselines = pc_plugins.load_reports("baseline.json")
@@ -62,35 +62,49 @@ def _matching(report: Report, baselines: Sequence[Report]) -> list[Report]:
 
 
 def _comparable(report: Report, runs: list[Report]) -> list[Report]:
-    """Each distinct score file once, of those that were compared as the report was."""
+    """Those that were compared as the report was: under its protocol, and with its settings if any were."""
     alike = [run for run in runs if run.protocol == report.protocol]
     if not alike:
-        raise InputError(f"the baseline was made under {runs[0].protocol}, and this under {report.protocol}")
+        raise InputError(
+            f"the baseline was made under {runs[0].protocol}, and this under {report.protocol}: "
+            f"compare the baseline's scores again with --protocol {report.protocol}"
+        )
+    for one in report, *alike:
+        if one.ended_early:
+            raise InputError(f"the script of {_called(one)} ended early, and a baseline compares whole runs")
     for run in alike:
         difference = split_difference(report, run)
         if report.dataset and run.dataset and report.dataset.casefold() != run.dataset.casefold():
             difference = f"they are on {report.dataset} and {run.dataset}"
         if difference:
             raise InputError(f"{report.name} and its baseline {run.name} are not on the same split: {difference}")
-    return list({run.sha256: run for run in alike}.values())
+    return [run for run in alike if run.settings == report.settings] or alike
 
 
 def _checks(report: Report, runs: list[Report], max_drop: float | None) -> list[Check]:
     tail = FALSE_ALARMS / max(2, len(report.methods))
+    source = some(dict.fromkeys(map(_called, runs)), 3)
     checks = []
+    is_blind = max_drop is None
     for name, result in report.methods.items():
-        earlier = [run.methods[name] for run in runs if name in run.methods]
+        by_run = {id_: run.methods[name] for id_, run in zip(run_ids(runs), runs, strict=True) if name in run.methods}
+        earlier = list(by_run.values())
         if not earlier:
             continue
         before = fmean(one.H for one in earlier)
         allowed = _explained_drop(result, earlier, tail) if max_drop is None else max_drop
+        is_blind &= 0 < before <= allowed
         was = f"was {before:.2f}" + (f" in the mean of {len(earlier)} runs" if len(earlier) > 1 else "")
         change = f"a change of {result.H - before:+.2f}"
         caught = f"the smallest drop that this gate catches is {allowed:.2f}"
-        message = f"H is {result.H:.2f} and {was}: {change}, and {caught}"
+        message = f"H is {result.H:.2f} and {was} ({source}): {change}, and {caught}"
         checks.append(Check(f"{name} holds its baseline", before - result.H <= allowed, message))
     if not checks:
         raise InputError(f"the baseline has none of these methods, only {some(runs[0].methods)}")
+    if is_blind:
+        raise InputError(
+            f"the baseline ({source}) is so uncertain that even H 0 would pass: add runs to it, or give --max-drop"
+        )
     return checks
 
 

@@ -9,7 +9,7 @@ from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 from pc_plugins.errors import InputError
-from pc_plugins.reports.findings import Aside, Result
+from pc_plugins.reports.findings import Aside, Result, run_ids
 from pc_plugins.reports.report import Report
 from pc_plugins.reports.splits import split_difference
 from pc_plugins.reports.student import interval_of_mean
@@ -81,7 +81,7 @@ class Experiment:
 
 
 def _options(report: Report) -> dict[str, Any]:
-    return report.run.get("recipe") or report.run.get("config") or {}
+    return (report.run.get("recipe") or report.run.get("config") or {}) | report.run.get("inputs", {})
 
 
 def _metric(result: Result | Aside, metric: str) -> float | None:
@@ -97,16 +97,18 @@ def _estimate(values: list[float], own_interval: list[float] | None) -> Estimate
 
 
 def gather(reports: Sequence[Report]) -> dict[tuple[Block, str], Experiment]:
-    """The experiments, by their block of rows and their data set."""
+    """The experiments, by their block of rows and their data set. Of one run's reports, the lowest seed counts."""
     experiments: dict[tuple[Block, str], Experiment] = {}
-    for report, model, dataset in zip(reports, _models(reports), _datasets(reports), strict=True):
-        if report.run.get("status"):
+    ids = run_ids(reports)
+    named = zip(reports, ids, _models(reports), _datasets(reports), strict=True)
+    for report, run_id, model, dataset in sorted(named, key=lambda one: (ids.index(one[1]), one[0].seed)):
+        if report.ended_early:
             raise InputError(f"the script of {model} on {dataset} ended early, so it is no whole run: leave it out")
         settings = ", ".join(f"{name}={_brief(value)}" for name, value in sorted(report.settings.items()))
         block = Block(model, report.variant, report.protocol, settings)
         experiment = experiments.setdefault((block, dataset), Experiment())
         experiment.reports.append(report)
-        run = experiment.runs.setdefault(report.sha256, {})
+        run = experiment.runs.setdefault(run_id, {})
         if SHIPPED in report.asides:
             run[SHIPPED] = report.asides[SHIPPED]
         run |= {name: result for name, result in report.methods.items() if not isinstance(run.get(name), Result)}
@@ -116,14 +118,14 @@ def gather(reports: Sequence[Report]) -> dict[tuple[Block, str], Experiment]:
         }
         if inductive:
             beside = experiments.setdefault((block._replace(protocol="inductive"), dataset), Experiment())
-            beside.runs[report.sha256] = inductive | beside.runs.get(report.sha256, {})
+            beside.runs[run_id] = inductive | beside.runs.get(run_id, {})
     return experiments
 
 
 def _brief(value: object) -> str:
-    return (
-        f"{len(value)} values summing to {sum(value):g}" if isinstance(value, list) and len(value) > 4 else str(value)
-    )
+    if isinstance(value, list) and len(value) > 4:
+        return f"{len(value)} values summing to {sum(value):g}"
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def _first_spellings(names: Iterable[str | None]) -> dict[str, str]:
@@ -136,12 +138,11 @@ def _first_spellings(names: Iterable[str | None]) -> dict[str, str]:
 def _models(reports: Sequence[Report]) -> list[str]:
     """Score files that name no model may come from any, so each has rows of its own."""
     spellings = _first_spellings(report.model for report in reports)
-    files = list(dict.fromkeys((report.name, report.sha256) for report in reports if not report.model))
+    keys = list(zip((report.name for report in reports), run_ids(reports), strict=True))
+    files = list(dict.fromkeys(key for key, report in zip(keys, reports, strict=True) if not report.model))
     uses = Counter([*(name.casefold() for name, _ in files), *spellings])
     own = {(name, sha): name if uses[name.casefold()] == 1 else f"{name} {sha[:6]}" for name, sha in files}
-    return [
-        spellings[report.model.casefold()] if report.model else own[report.name, report.sha256] for report in reports
-    ]
+    return [spellings[one.model.casefold()] if one.model else own[key] for one, key in zip(reports, keys, strict=True)]
 
 
 def _datasets(reports: Sequence[Report]) -> list[str]:

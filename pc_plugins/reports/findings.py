@@ -1,5 +1,6 @@
 """What a comparison found, as plain data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -80,6 +81,7 @@ class Findings:
     model: str | None = None
     dataset: str | None = None
     variant: str | None = None
+    fingerprint: str | None = None
 
     @property
     def origin(self) -> Origin:
@@ -87,6 +89,17 @@ class Findings:
         return Origin(self.model, self.dataset, self.variant)
 
     @property
+    def ended_early(self) -> bool:
+        """Whether the script that made the scores failed or was stopped."""
+        return bool(self.run.get("status"))
+
+    @property
     def passed(self) -> bool:
         """Whether every requirement is met."""
         return all(check.passed for check in self.checks)
+
+
+def run_ids(reports: Sequence[Findings]) -> list[str]:
+    """One for each report, shared by those of the same scores. An older report knows only its file's hash."""
+    fingerprints = {report.sha256: report.fingerprint for report in reports if report.fingerprint}
+    return [fingerprints.get(report.sha256, report.sha256) for report in reports]

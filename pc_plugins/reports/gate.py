@@ -95,9 +95,9 @@ class Rule:
             raise InputError(f"the rule {rule.text} needs {some(missing)}, which the report does not have")
         result = report.methods[rule.method]
         if not rule.other:
-            return rule.verdict(result.H, result.interval, too_few_samples(report))
+            return rule.verdict(result.H, result.interval, no_evidence(report))
         gain = result.H - report.methods[rule.other].H
-        return rule.verdict(gain, result.versus[rule.other], too_few_samples(report))
+        return rule.verdict(gain, result.versus[rule.other], no_evidence(report))
 
     def verdict(self, value: float, interval: Sequence[float], obstacle: str | None = None) -> Check:
         """Return the verdict on a `value` with its `interval`. An `obstacle` says why the rule cannot pass."""
@@ -118,8 +118,10 @@ def check_protocol(protocol: str | None) -> None:
         )
 
 
-def too_few_samples(report: Report) -> str | None:
+def no_evidence(report: Report) -> str | None:
     """Why the report's intervals are no evidence, if they are not."""
+    if report.ended_early:
+        return "the script ended early, so these are not the scores of a whole run"
     counts: Sequence[float] = report.counts or [report.rows / len(report.seen)] * len(report.seen)
     for group, name in (True, "seen"), (False, "unseen"):
         samples = sum(count for count, seen in zip(counts, report.seen, strict=True) if seen == group)

@@ -26,10 +26,15 @@ def title(reports: Sequence[Findings]) -> str:
 
 
 def protocol(reports: Sequence[Findings]) -> str:
-    """The protocol that they share, and what it means."""
-    name = reports[0].protocol
-    seeds = [str(seed) for seed in dict.fromkeys(report.seed for report in reports)]
-    return f"Protocol {name} ({'seed' if len(seeds) == 1 else 'seeds'} {', '.join(seeds)}): {PROTOCOLS[name]}."
+    """Their protocol, and what it means. Among reports under `crossfit`, those with tiny classes have another."""
+    sentences = []
+    for name in dict.fromkeys(report.protocol for report in reports):
+        under_it = [report for report in reports if report.protocol == name]
+        which = "" if len(under_it) == len(reports) else f" for {', '.join(report.name for report in under_it)}"
+        seeds = [str(seed) for seed in dict.fromkeys(report.seed for report in under_it)]
+        called = "seed" if len(seeds) == 1 else "seeds"
+        sentences.append(f"Protocol {name}{which} ({called} {', '.join(seeds)}): {PROTOCOLS[name]}.")
+    return " ".join(sentences)
 
 
 def gain(report: Findings, method: str) -> str:
@@ -48,7 +53,7 @@ def main_table(reports: Sequence[Findings], *, minor_columns: bool = True) -> Ta
         prefix = f"{report.name} + " if len(reports) > 1 else ""
         rows += [(prefix + name, _method_cells(report, name)) for name in report.methods]
         rows += [(f"{prefix}({name})", _ush(a.U, a.S, a.H)) for name, a in report.asides.items()]
-    if len(reports) > 1 and len({(report.model, report.variant) for report in reports}) == 1:
+    if len(reports) > 1 and len({(report.model, report.variant, report.protocol) for report in reports}) == 1:
         rows += _mean_rows(reports)
 
     metrics = [name for report in reports for result in report.methods.values() for name in result.metrics]
@@ -104,15 +109,19 @@ def verdicts(reports: Sequence[Findings]) -> list[str]:
     return lines
 
 
-def notes(reports: Sequence[Findings]) -> list[str]:
-    """The sentences under the table, each once."""
+def row_notes(reports: Sequence[Findings]) -> list[str]:
+    """What a reader must know of some rows, each sentence once."""
     lines = [f"({name}): {aside.note}" for report in reports for name, aside in report.asides.items() if aside.note]
     transductive = [name for report in reports for name, result in report.methods.items() if result.transductive]
     if transductive:
         names = ", ".join(dict.fromkeys(transductive))
         lines.append(f"Transductive, so fitted with unlabelled samples of unseen classes: {names}.")
-    lines += [note for report in reports for note in report.notes]
     return list(dict.fromkeys(lines))
+
+
+def notes(reports: Sequence[Findings]) -> list[str]:
+    """The sentences under the table, each once."""
+    return list(dict.fromkeys([*row_notes(reports), *(note for report in reports for note in report.notes)]))
 
 
 def featured(report: Findings) -> tuple[str, str]:

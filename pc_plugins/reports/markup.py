@@ -85,7 +85,7 @@ def latex_table(caption: str, alignment: str, lines: Sequence[str]) -> str:
         r"% needs \usepackage{booktabs}; with graphicx too, a wide table shrinks to fit",
         r"\begin{table}",
         r"\centering",
-        rf"\caption{{{caption}}}",
+        rf"\caption{{{caption}}}\smallskip",
         r"\providecommand{\resizebox}[3]{#3}",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{alignment}}}",

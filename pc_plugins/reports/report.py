@@ -44,6 +44,7 @@ class Report(Findings):
         model: The model's name, if it is known.
         dataset: The data set's.
         variant: What changed the model's training, such as `ZLA`.
+        fingerprint: A hash of the scores alone, whatever their order and their file. It tells runs apart.
 
     Example:
         >>> report = compare("scores.npz", require="pc>cs")
@@ -77,8 +78,7 @@ def load_reports(path: PathLike) -> list[Report]:
         >>> (report,) = load_reports("results/report.json")
     """
     if Path(path).is_dir():
-        nested = Path(path, ZLAP, "report.json")
-        return load_reports(Path(path, "report.json")) + (load_reports(nested) if nested.is_file() else [])
+        return _load_folder(Path(path))
     with reading(path) as path:
         stored = json.loads(path.read_text(encoding="utf-8-sig"))
         if not isinstance(stored, dict) or "format" not in stored:
@@ -96,6 +96,17 @@ def load_reports(path: PathLike) -> list[Report]:
             return [_checked(_from_fields(fields)) for fields in reports]
         except (TypeError, KeyError, AttributeError, ValueError) as error:
             raise InputError(f"this report is not as pc-plugins wrote it ({error})") from None
+
+
+def _load_folder(folder: Path) -> list[Report]:
+    """An earlier release's report on `--zlap` does not say whose features it had."""
+    reports = load_reports(folder / "report.json")
+    nested = load_reports(folder / ZLAP) if (folder / ZLAP / "report.json").is_file() else []
+    for report in nested:
+        if not report.model:
+            origin = training_origin(report.name, report.run["data"], report.run["recipe"], reports[0].origin)
+            report.model, report.dataset, report.variant = origin
+    return reports + nested
 
 
 def _upgrade_from_1(fields: dict[str, Any]) -> None:

@@ -7,7 +7,7 @@ from pc_plugins.errors import InputError, lookup, some
 from pc_plugins.files.disk import PathLike
 from pc_plugins.reports.experiments import Block, Experiment, gather
 from pc_plugins.reports.findings import Check
-from pc_plugins.reports.gate import Rule, check_protocol, too_few_samples
+from pc_plugins.reports.gate import Rule, check_protocol, no_evidence
 from pc_plugins.reports.layout import MINOR_COLUMNS
 from pc_plugins.reports.report import Report, load_reports
 from pc_plugins.reports.table_formats import FORMATS
@@ -64,7 +64,8 @@ def table(
         reports: Reports, their JSON files, or results folders of `run` and `train`.
         methods: The rows to show, as a list or as `cs,pc`. By default all.
         metrics: The columns of each data set: of `U`, `S`, `H`, `A`, `accuracy`, `UU`, `SS`, `AUSUC` and a plugin's.
-        require: Rules such as `pc>cs`. Each must hold for every model and data set, by the interval over its runs.
+        require: Rules such as `pc>cs`. Each must hold for every model and data set, by the interval over its runs
+            and under the protocol that they were compared with.
 
     Returns:
         The table.
@@ -108,7 +109,7 @@ def _check(rule: Rule, block: Block, dataset: str, experiment: Experiment) -> Ch
     estimate = experiment.gain(rule.method, rule.other) if rule.other else experiment.figure(rule.method, "H")
     if estimate is None or estimate.interval is None:
         raise InputError(f"the rule {rule.text} needs {' and '.join(rule.methods)} in one report of {where}")
-    check = rule.verdict(estimate.mean, estimate.interval, too_few_samples(experiment.reports[0]))
+    check = rule.verdict(estimate.mean, estimate.interval, no_evidence(experiment.reports[0]))
     return Check(f"{check.rule} for {where}", check.passed, check.message)
 
 

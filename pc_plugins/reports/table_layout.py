@@ -105,7 +105,9 @@ def _caption(entries: list[Entry], protocols: list[str]) -> str:
         sentences.append(
             f"H - {BASELINE} is the paired gain over calibrated stacking, with its 95% interval over the {over}."
         )
-    sentences += [f"Protocol {name}: {PROTOCOLS[name]}." for name in protocols]
+    for name in protocols:
+        remark = "" if name in ("inductive", "holdout") else " (transductive)"
+        sentences.append(f"Protocol {name}{remark}: {PROTOCOLS[name]}.")
     if any(entry.method == SHIPPED for entry in entries):
         sentences.append("As shipped is with the calibration that the model's authors tuned.")
     return " ".join(sentences)

@@ -47,10 +47,10 @@ def as_markdown(reports: Sequence[Findings]) -> str:
 
 
 def as_latex(reports: Sequence[Findings]) -> str:
-    """Render the main table without its minor columns for booktabs, with the notes in its caption."""
+    """Render the main table without its minor columns for booktabs, with the protocol in its caption."""
     table = layout.main_table(reports, minor_columns=False)
     header, *rows = (markup.latex_row(list(map(markup.latex, row))) for row in table)
-    sentences = [f"{layout.title(reports)}.", layout.protocol(reports), *_remarks(reports)]
+    sentences = [f"{layout.title(reports)}.", layout.protocol(reports), *layout.row_notes(reports)]
     alignment = "l" + "r" * (len(table[0]) - 1)
     return markup.latex_table(markup.latex(" ".join(sentences)), alignment, [header, r"\midrule", *rows])
 

@@ -123,6 +123,7 @@ def train(
         if note:
             report.notes.append(note)
         _describe_training(report, prepared, data, device)
+        report.run["inputs"] = {"features": features_file, "embedding": embedding}
         folder.finish(report, inputs)
     return report
 
