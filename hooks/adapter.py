@@ -32,6 +32,29 @@ class Rewrite:
     def __repr__(self) -> str:
         return "<Rewrite>"
 
+    @classmethod
+    def mix(cls, weights: Mapping[str, float]) -> "Rewrite":
+        """Declare scores that the repo makes outside the model, as a weighted sum of parts of the head's result.
+
+        Args:
+            weights: The weight of each part, by its path.
+
+        Returns:
+            The rewrite, which puts new scores in the place of every part.
+
+        Example:
+            >>> Rewrite.mix({"head.result.0.scores": 0.9, "head.result.1.scores": 0.1})
+        """
+
+        def read(at: Calls) -> Tensor:
+            first, *others = (weight * at.read(path) for path, weight in weights.items())
+            return sum(others, first)
+
+        def write(at: Calls, scores: Tensor) -> object:
+            return at.written({path: scores / sum(weights.values()) for path in weights})
+
+        return cls(read, write)
+
 
 @dataclass(frozen=True)
 class Batches:

@@ -3,6 +3,7 @@
 import inspect
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -125,6 +126,22 @@ class Calls:
     def __repr__(self) -> str:
         return f"<Calls inside {', '.join(self._caller.running) or 'nothing'}>"
 
+    def read(self, path: str) -> Any:
+        """Return the value at a dotted `path`. Of several, joined by ` or `, the first that exists counts."""
+        *others, last = path.split(" or ")
+        for other in others:
+            with suppress(AttributeError, LookupError, TypeError):
+                return _follow(self, other.split("."))
+        return _follow(self, last.split("."))
+
+    def written(self, values: Mapping[str, object]) -> object:
+        """Return a copy of a call's result, with these `values` at their paths in it."""
+        role = next(iter(values)).partition(".")[0]
+        result = getattr(self, role).result
+        for path, value in values.items():
+            result = _replaced(result, path.split(".")[2:], value)
+        return result
+
     def inside(self, role: str) -> bool:
         """Return whether a call in this `role` is in progress."""
         return role in self._caller.running
@@ -161,7 +178,7 @@ class Caller:
         if read is None:
             return None
         try:
-            return _follow(Calls(self), read.split(".")) if isinstance(read, str) else read(Calls(self))
+            return Calls(self).read(read) if isinstance(read, str) else read(Calls(self))
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             shown = f" ({read})" if isinstance(read, str) else ""
             raise PatchError(f"the adapter's {what}{shown} cannot be read: {error!r}") from error

@@ -1,15 +1,34 @@
 """An evaluator's passes, checked against its own figure and put together into whole evaluations."""
 
 import threading
+from collections.abc import Iterable
 from typing import SupportsFloat
 
 from torch import Tensor
 
 from pc_plugins.errors import PatchError
 from pc_plugins.hooks.samples import Samples
-from pc_plugins.scores.accuracy import Accuracy, harmonic
+from pc_plugins.scores.accuracy import harmonic
 
 TOLERANCE = 5e-5
+
+
+def own_figures(labels: Tensor, predictions: Tensor, seen: Tensor | None) -> list[float]:
+    """What an evaluator may return, as fractions: the accuracy or both groups' H, per class or per sample."""
+    labels = labels.cpu()
+    right = (predictions.cpu() == labels).double()
+    per_class = labels.bincount(right) / labels.bincount()
+    figures = [per_class.nanmean(), right.mean()]
+    if seen is not None and len(seen.cpu()[labels].unique()) == 2:
+        seen = seen.cpu()[: len(per_class)]
+        h = harmonic(per_class[~seen].nanmean(), per_class[seen].nanmean())
+        figures = [h, harmonic(right[~seen[labels]].mean(), right[seen[labels]].mean()), *figures]
+    return list(map(float, figures))
+
+
+def is_among(returned: float, figures: Iterable[float]) -> bool:
+    """Whether it is one of these fractions, perhaps in percent."""
+    return any(abs(figure - returned / unit) <= TOLERANCE for figure in figures for unit in (1, 100))
 
 
 class Evaluations:
@@ -28,22 +47,15 @@ class Evaluations:
         self._lock = threading.Lock()
 
     def check(self, samples: Samples, seen: Tensor, returned: SupportsFloat) -> None:
-        """The evaluator may give a fraction or a percentage, per class or per sample, and for both groups their H."""
+        """Note a disagreement with what the evaluator `returned`."""
         assert samples.labels is not None and samples.predictions is not None
         if self.disagreement or not samples.logits.amax(1).isfinite().all():
             return
-        accuracy = Accuracy(samples.labels, seen)
-        ours = [float(accuracy.per_class(samples.predictions).nanmean()) / 100]
-        if accuracy.of_seen.any() and not accuracy.of_seen.all():
-            ours.append(accuracy.accuracies(samples.predictions)[2] / 100)
-        right = (samples.predictions == samples.labels).cpu().double()
-        per_sample = [float(right.mean())]
-        if len(ours) == 2:
-            per_sample.append(float(harmonic(right[~accuracy.of_seen].mean(), right[accuracy.of_seen].mean())))
+        ours = own_figures(samples.labels, samples.predictions, seen)
         theirs = float(returned)
-        if all(abs(figure - theirs / unit) > TOLERANCE for figure in ours + per_sample for unit in (1, 100)):
+        if not is_among(theirs, ours):
             self.disagreement = PatchError(
-                f"the evaluator returned an accuracy of {theirs:.4f}, but its captured scores give {ours[-1]:.4f}: "
+                f"the evaluator returned an accuracy of {theirs:.4f}, but its captured scores give {ours[0]:.4f}: "
                 "the two disagree, so the adapter's labels, bias or scores do not describe this code"
             )
 

@@ -21,6 +21,7 @@ from pc_plugins.hooks.sample_sets import SampleSets, Verdict
 from pc_plugins.hooks.samples import SamplerIndices, Samples
 from pc_plugins.hooks.versions import ModelVersion, weights_sketch
 from pc_plugins.scores.classes import Classes, evenly_by_class
+from pc_plugins.scores.kinds import Kind
 from pc_plugins.scores.scores import Scores
 from pc_plugins.scores.shard import world
 
@@ -116,8 +117,8 @@ class ForwardPath:
             self.codec.write(step.caller, step.role, given)
 
         if step.evaluator_pass:
-            as_shipped = _top_columns(batch.shipped, later_bias)
-            predicted = _top_columns(given, later_bias) if changed_by else as_shipped
+            as_shipped = _top_columns(batch.shipped, later_bias, batch.kind)
+            predicted = _top_columns(given, later_bias, batch.kind) if changed_by else as_shipped
             samples = Samples.of(batch.logits, context, self.keeps_features)
             samples = replace(samples, shipped=as_shipped, predictions=predicted, changed_by=tuple(changed_by))
             known_by = None
@@ -229,8 +230,9 @@ class ForwardPath:
         return self.codec.as_scores(replace(Samples.join(batches), labels=labels[positions]))
 
 
-def _top_columns(scores: Tensor, later_bias: Tensor | None) -> Tensor:
-    return (scores if later_bias is None else scores + later_bias).argmax(-1).flatten()
+def _top_columns(scores: Tensor, later_bias: Tensor | None, kind: Kind) -> Tensor:
+    judged = scores if later_bias is None else scores + later_bias
+    return (judged.argmin(-1) if kind == "distances" else judged.argmax(-1)).flatten()
 
 
 def _will_have_gradients() -> bool:

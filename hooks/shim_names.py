@@ -41,7 +41,7 @@ def shim_source(shim: str) -> str:
     """How an adapter's file spells it."""
     name, packages = _parsed(shim)
     arguments = ", ".join(f'"{package}"' for package in packages)
-    return f"pc_plugins.{name}" + (f"({arguments})" if packages else "")
+    return ".".join(["pc_plugins", name]) + (f"({arguments})" if packages else "")
 
 
 def _parsed(shim: str) -> tuple[str, list[str]]:

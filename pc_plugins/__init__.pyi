@@ -19,6 +19,8 @@ from .files.vectors import load_word_vectors as load_word_vectors
 from .files.xlsa import XlsaFolder as XlsaFolder
 from .files.xlsa import load_xlsa as load_xlsa
 from .files.xlsa import load_xlsa_class_names as load_xlsa_class_names
+from .finder.finder import Finder as Finder
+from .finder.finder import find as find
 from .fitting import fit as fit
 from .hooks.adapter import Adapter as Adapter
 from .hooks.adapter import Batches as Batches
@@ -52,8 +54,6 @@ from .reports.report import Report as Report
 from .reports.report import load_reports as load_reports
 from .reports.table import Table as Table
 from .reports.table import table as table
-from .runner.finder import Finder as Finder
-from .runner.finder import find as find
 from .runner.repos import upstream as upstream
 from .runner.run import run as run
 from .runner.stage import run_with_shims as run_with_shims

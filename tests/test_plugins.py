@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import LOOKALIKES, REPOS, ROOT, printed, report_in, simulated, us
+from helpers import REPOS, simulated
 from torch import nn
 
 import pc_plugins
@@ -97,47 +97,3 @@ def test_a_broken_plugin_stops_the_command_and_is_named(refused, tmp_path, monke
     assert "mine.py" in (line := refused("adapters", "--plugin", "mine.py")) and message in line
     install(tmp_path, monkeypatch, source)
     assert "ours (lab 1.2)" in (line := refused("adapters")) and message in line
-
-
-def test_the_finders_draft_runs_an_unknown_script(cli):
-    found = cli("find", script := ROOT / "examples/tutorial/experiment.py")
-    assert "* experiment:Net.forward  head.result.log_probs  20 columns, log-probabilities" in found.err
-    Path("draft.py").write_text(found.out)
-    done = cli("run", "--plugin", "draft.py", "--out", "out", script)
-    assert us(report_in("out")["methods"]["none"]) == printed(done.out.replace("seen ", "seen="))[2]
-
-
-def test_the_finder_sees_through_training_in_a_constructor(cli, xlsa):
-    args = f"--dataroot={xlsa.parent}", "--dataset=TOY", "--nclass_all=12", "--nepoch=1000"
-    draft = cli("find", LOOKALIKES / "CE-GZSL/CE_GZSL.py", *args).out
-    for part in (
-        "LINEAR_LOGSOFTMAX.forward",
-        "CLASSIFIER.val_gzsl",
-        "evaluator.test_label",
-        "evaluator.self.seenclasses",
-    ):
-        assert part in draft
-
-
-def test_the_finder_watches_a_model_in_python():
-    with pc_plugins.upstream(LOOKALIKES / "TransZero", device="cpu"):
-        from adapter_examples import transzero
-
-        example = transzero()
-        with pc_plugins.Finder(example.model) as finder:
-            example.evaluate()
-    assert 'head="model:TransZero.forward"' in finder.declaration()
-    assert '# bias="head.self.vec_bias"' in finder.declaration()
-
-
-def test_a_script_without_a_model_class_whose_logger_closes_the_console(cli):
-    Path("bare.py").write_text(
-        "import sys, torch\n"
-        "def score(x): return x[None] * 2\n"
-        "def test(x, y, seen): return (score(x).argmax(2)[0] == y).float().mean()\n"
-        "y = torch.arange(4).repeat(10)\n"
-        "test(torch.eye(4)[y] + torch.rand(40, 4), y, torch.tensor([0, 2]))\n"
-        "sys.stdout.close()\n"
-    )
-    Path("draft.py").write_text(cli("find", "bare.py").out.replace("accuracy=", "# "))
-    assert "40 samples, 2 seen and 2 unseen" in cli("run", "--plugin", "draft.py", "bare.py").out

@@ -227,11 +227,11 @@ def adapters(plugin: Plugins = None) -> None:
 def find(
     script: Script,
     arguments: ScriptArguments = None,
-    seconds: Annotated[
-        float, Option(min=0, help="Stop the script after this long, if it has not evaluated by then.")
-    ] = 300,
+    seconds: Annotated[float, Option(min=0, help="Stop the script after this long, if no draft is proved.")] = 300,
+    plugin: Plugins = None,
+    shim: Shims = None,
 ) -> None:
-    """Watch a short run of an unknown script, and draft its adapter."""
-    finder = pc_plugins.find(script, arguments or (), seconds=seconds)
+    """Watch a short run of an unknown script, and draft an adapter that reproduces its figures."""
+    finder = pc_plugins.find(script, arguments or (), seconds=seconds, plugins=plugin or (), shims=shim or ())
     print(finder.listing(), file=sys.stderr)
     print(finder.declaration(), end="")

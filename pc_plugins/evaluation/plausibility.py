@@ -146,13 +146,13 @@ class Evidence:
         classes = int(differs.sum())
         width = self._scores.shape[1]
         is_unanimous = hits == classes and 2 * classes > len(self.present)
-        if hits <= 4 * rival_hits or not (is_unanimous or _tail(hits, classes, 1 / width) < BY_CHANCE):
+        if hits <= 4 * rival_hits or not (is_unanimous or binomial_tail(hits, classes, 1 / width) < BY_CHANCE):
             return False
         counted = differs[self._place]
         predictions = (sign * self._scores[counted]).argmax(1)
         expected = columns[self._labels[counted]]
         chance = float((predictions.bincount(minlength=width)[expected.clamp(0, width - 1)] / len(expected)).mean())
-        return _tail(int((predictions == expected).sum()), len(expected), chance) < BY_CHANCE
+        return binomial_tail(int((predictions == expected).sum()), len(expected), chance) < BY_CHANCE
 
     def is_another_order(self) -> bool:
         """Whether the classes favour columns of their own, far more than random choices would, but not theirs."""
@@ -180,7 +180,7 @@ class Evidence:
         return float(torch.stack([confusion[pairs], confusion.T[pairs]]).corrcoef()[0, 1])
 
 
-def _tail(hits: int, tries: int, chance: float) -> float:
+def binomial_tail(hits: int, tries: int, chance: float) -> float:
     """The probability of at least so many hits."""
     if hits <= tries * chance:
         return 1.0

@@ -17,6 +17,8 @@ from pc_plugins.hooks import forward
 from pc_plugins.hooks.shim_names import advice_for
 from pc_plugins.hooks.wrap import Wrapper
 
+INTERRUPTED = 128 + signal.SIGINT
+
 
 def _terminate(number: int, _: FrameType | None) -> None:
     raise SystemExit(128 + number)
@@ -76,7 +78,7 @@ def _status(script: Callable[[], None]) -> int:
     except Error:
         raise
     except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+        return INTERRUPTED
     except SystemExit as stop:
         if stop.code is None or isinstance(stop.code, int):
             return stop.code or 0

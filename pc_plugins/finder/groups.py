@@ -1,0 +1,131 @@
+"""Which classes are seen, and where a calibration's amount comes from."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pc_plugins.errors import InputError
+from pc_plugins.finder.passes import Pass, Place, Shift
+from pc_plugins.finder.reachable import Surroundings
+from pc_plugins.scores.classes import seen_mask
+
+_SEEN = re.compile(r"(?<!un)seen|train|base|source")
+_UNSEEN = re.compile(r"unseen|novel")
+_COUNT = re.compile(r"(n|num|count)_?(seen|base)|(seen|base)\w*_(num|count)")
+
+
+class Seen(NamedTuple):
+    """A mask, and the source text by which an adapter gets it."""
+
+    mask: Tensor
+    source: str
+    is_literal: bool = False
+
+
+def _around(done: Pass, place: Place) -> list[Surroundings]:
+    return [done.around_heads[place.target], done.around]
+
+
+def seen_candidates(
+    passes: Sequence[Pass], labels: Sequence[Tensor], place: Place, trained: Mapping[int, set[int]]
+) -> Iterator[Seen]:
+    """What is called so, is the same in every pass, and fits the passes and the labels that the loss has had."""
+    by_pass = [dict(_named(done, place)) for done in passes]
+    shared = [
+        source
+        for source, mask in by_pass[0].items()
+        if all(source in one and one[source].equal(mask) for one in by_pass)
+    ]
+    named = [Seen(by_pass[0][source], source) for source in sorted(shared, key=_preference)]
+    in_loss = torch.tensor(sorted(trained.get(place.width, set()) & set(range(place.width))), dtype=torch.long)
+    for candidate in [*named, *_from_partition(labels, place.width, trained)]:
+        groups = [candidate.mask[one].unique().tolist() for one in labels]
+        has_both = {True, False} <= {group for found in groups for group in found}
+        is_split = (
+            len({len(found) for found in groups}) == 1 or len({tuple(one.unique().tolist()) for one in labels}) > 2
+        )
+        trains_the_others = len(in_loss) and not candidate.mask[in_loss].any()
+        if has_both and is_split and not trains_the_others:
+            yield candidate
+
+
+def _preference(source: str) -> tuple[bool, bool, bool, int, int]:
+    return (
+        "lambda" in source,
+        "seen" not in source.lower(),
+        "class" not in source.lower(),
+        source.count("."),
+        len(source),
+    )
+
+
+def _named(done: Pass, place: Place) -> Iterator[tuple[str, Tensor]]:
+    for around in _around(done, place):
+        for path, vector in around.vectors.items():
+            name = path.lower()
+            if vector.is_floating_point() or not (_SEEN.search(name) or _UNSEEN.search(name)):
+                continue
+            try:
+                mask = seen_mask(vector, place.width)
+            except InputError:
+                continue
+            if not _UNSEEN.search(name):
+                yield path, mask
+            elif vector.dtype != torch.bool and mask.sum() == len(vector):
+                yield f'lambda at: set(range({place.width})) - set(map(int, at.read("{path}")))', ~mask
+        for path, number in around.numbers.items():
+            if _COUNT.search(path.lower()) and number in range(1, place.width):
+                yield f'lambda at: range(at.read("{path}"))', torch.arange(place.width) < number
+
+
+def _from_partition(labels: Sequence[Tensor], width: int, trained: Mapping[int, set[int]]) -> Iterator[Seen]:
+    """If the passes divide all classes in two, the seen ones are those of the loss, or as many as its columns."""
+    sides = {frozenset(one.tolist()) for one in labels}
+    if len(sides) != 2 or sorted(label for side in sides for label in side) != list(range(width)):
+        return
+    in_loss = trained.get(width, set())
+    seen = [side for side in sides if (in_loss and in_loss <= side) or (not in_loss and len(side) in trained)]
+    if len(seen) == 1:
+        yield Seen(seen_mask(sorted(seen[0]), width), f"lambda at: {sorted(seen[0])}", is_literal=True)
+
+
+def amount(shift: Shift, seen: Tensor) -> float | None:
+    """What a shift adds to the seen columns against the others, or None if it moves other columns."""
+    is_high = shift.offset > (shift.offset.min() + shift.offset.max()) / 2
+    if not (is_high.equal(seen) or is_high.equal(~seen)):
+        return None
+    return float(shift.offset[seen].mean() - shift.offset[~seen].mean())
+
+
+def is_close(first: float, second: float) -> bool:
+    """Whether two amounts are one, but for rounding."""
+    return abs(first - second) <= 2e-3 * max(abs(first), abs(second))
+
+
+def amount_source(value: float, shifts: Sequence[Shift], passes: Sequence[Pass], place: Place, roles: int) -> str:
+    """How an adapter reads an offset on the seen columns: the vector that was added, a number, or a constant.
+
+    `roles` is 1 to look only around the head, and 2 to look around the evaluator too.
+    """
+    operands = {address for shift in shifts for address in shift.operands}
+    for around in _around(passes[-1], place)[:roles]:
+        for path, vector in around.vectors.items():
+            was_added = around.addresses[path] in operands or not operands
+            if (
+                was_added
+                and vector.shape == shifts[0].offset.shape
+                and vector.float().allclose(shifts[0].offset, 1e-2, 1e-3)
+            ):
+                return path
+    numbers = [
+        {path: x for around in _around(done, place)[:roles] for path, x in around.numbers.items()} for done in passes
+    ]
+    for sign, factor in ("-", -1), ("", 1):
+        paths = [path for path in numbers[0] if all(is_close(factor * one.get(path, 0), value) for one in numbers)]
+        called_so = [path for path in paths if re.search("bias|gamma|calib|stack|offset|lam", path.lower())]
+        if len(called_so) == 1:
+            return f'lambda at: {sign}float(at.read("{called_so[0]}"))'
+    return f"lambda at: {float(f'{value:.4g}')}"
