@@ -11,6 +11,7 @@ from unittest import mock
 
 import torch
 
+from pc_plugins.errors import blaming
 from pc_plugins.hooks.patches import Patches
 from pc_plugins.hooks.script import execute
 from pc_plugins.machine import pick_device
@@ -64,9 +65,13 @@ class Launch:
         self.sites.enter_context(mock.patch.dict(os.environ, PYTHONDONTWRITEBYTECODE="1"))  # for loader workers
         self.sites.enter_context(mock.patch.multiple(sys, path=[str(self.root), *sys.path], dont_write_bytecode=True))
         self.sites.callback(self._put_back, self._set_aside())
-        used = [shim for shim in shims if shim(self) is not False]
+        used = [shim for shim in shims if self._install(shim)]
         self.record["device"] = self.device
         self.record["shims"] = {shim.__name__: (shim.__doc__ or "").strip().partition("\n")[0] for shim in used}
+
+    def _install(self, shim: Shim) -> bool:
+        with blaming(f"the shim {shim.__name__}", shim):
+            return shim(self) is not False
 
     def execute(self, script: Path, args: Sequence[str]) -> None:
         """Run a `script` with `args` in this process, as `python` would."""

@@ -103,6 +103,15 @@ PROVED = {
         {"forward": "z = a.clone(); z[:, seen] -= 1.5; return z, b"},
         "bias=lambda at: -1.5",
     ),
+    "raw scores beside the calibrated ones": (
+        {"forward": "z = a.clone(); z[:, seen] -= 1.5; return z, a"},
+        'scores="head.result.0"',
+    ),
+    "a calibration of another result": ({"forward": "z = b.clone(); z[:, seen] -= 1.5; return a, z"}, "result.0"),
+    "a calibration of each group": (
+        {"forward": "z = a.clone(); z[:, seen] -= 1; z[:, unseen] += 2; return z.log_softmax(1), b"},
+        "bias=lambda at: -3.0",
+    ),
     "distances": ({"forward": "return 30 - a, b", "predict": "predictions.append(out[0].argmin(1))"}, "distances"),
     "only the unseen classes are named": ({"init": "self.novel = unseen"}, "head.self.novel"),
     "no classes are named": ({"init": "pass"}, "seen=lambda at: [0, 2, 3, 5, 6, 8, 9, 11]"),
@@ -129,6 +138,10 @@ UNPROVED = {
     "a calibration that knows the group": (
         {"predict": "z = out[0].clone(); z[:, y.unique()] += 1; predictions.append(z.argmax(1))"},
         "not one offset on the seen classes",
+    ),
+    "a calibration under a softmax": (
+        {"forward": "return (a + 4 * torch.isin(torch.arange(12), unseen)).softmax(1), b"},
+        "cannot be taken out",
     ),
     "no seen classes": ({"init": "pass", "evaluation": f"evaluate(model, {BOTH})"}, "which classes are seen"),
     "only one group": ({"evaluation": "evaluate(model, *test_seen)"}, "only one group"),

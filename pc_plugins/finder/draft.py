@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from pc_plugins.finder.groups import amount, amount_source
 from pc_plugins.finder.passes import Pass
-from pc_plugins.finder.search import Fit, Proof, Unproved
+from pc_plugins.finder.search import Fit, Proof, Unproved, ranks_alike
 from pc_plugins.scores.kinds import Kind, guess_kind
 
 _FILE = """import pc_plugins
@@ -31,9 +31,13 @@ def listing(passes: Sequence[Pass], proof: Proof | None) -> str:
     for place in sorted(places, key=lambda place: (place not in chosen, place.target.startswith("torch.")))[:12]:
         kind = guess_kind(streams[place].matrix)
         lines.append(f"{'*' if place in chosen else ' '} {place.target}  {place.path}  {place.width} columns, {kind}")
-    shown = [fit.done for fit in proof.fits] if proof else passes
+    shown = [fit.done for fit in proof.fits] if proof else [done for done in passes if _predicts(done)] or passes
     lines += [f"{done.target} returned {', '.join(f'{x:.4g}' for x in done.figures.values())}" for done in shown[-6:]]
     return "\n".join(lines)
+
+
+def _predicts(done: Pass) -> bool:
+    return any(place.is_prediction for place in done.streams)
 
 
 def declaration(folder: str, proof: Proof, widths: Mapping[tuple[str, str], set[int]], shims: Sequence[str]) -> str:
@@ -43,7 +47,7 @@ def declaration(folder: str, proof: Proof, widths: Mapping[tuple[str, str], set[
     name = re.sub(r"[^a-z0-9]+", "-", folder.lower()).lstrip("-0123456789").rstrip("-") or "mine"
     lines = [f'"{name}",', f'head="{place.target}",', f"scores={_scores(proof)},", f'kind="{kind}",']
     lines.append(f"seen={_read(proof.seen.source)}," + (_CONSTANT if proof.seen.is_literal else ""))
-    lines += _calibration_lines(proof, kind)
+    lines += _calibration_lines(proof)
     if len(widths[place.target, place.path]) > 1:
         lines.append(f'when=lambda at: at.read("{place.path}").shape[-1] == {place.width},')
     lines += _evaluator_lines(proof.fits)
@@ -72,19 +76,17 @@ def _scores(proof: Proof) -> str:
     return f"pc_plugins.Rewrite.mix({{{weights}}})"
 
 
-def _calibration_lines(proof: Proof, kind: Kind) -> list[str]:
+def _calibration_lines(proof: Proof) -> list[str]:
     """`bias` is what the head itself added to one group's columns, and `later_bias` what the evaluator did."""
     place = proof.head.place
     passes = [fit.done for fit in proof.fits]
-    inside = [shift for shift in passes[-1].streams[place].shifts if len(shift.offset) == place.width]
-    inside = [shift for shift in inside if amount(shift, proof.seen.mask)]
+    inside = proof.head.calibration(passes[-1])
+    value = amount(inside, proof.seen.mask) if inside else None
     sources = {}
-    if inside:
-        amounts = {round(amount(shift, proof.seen.mask) or 0, 3) for shift in inside}
-        is_averaged = abs(sum(weight for _, weight in proof.head.parts) - 1) < 1e-6
-        if len(amounts) > 1 or len(inside) != len(proof.head.parts) or not is_averaged or kind == "probabilities":
-            raise Unproved(f"{place.target} calibrates its scores in a way that cannot be taken out again")
-        sources["bias"] = amount_source(amount(inside[0], proof.seen.mask) or 0, inside, passes, place, roles=1)
+    if inside and value:
+        sources["bias"] = amount_source(value, [inside], passes, place, roles=1)
+    elif _hides_a_calibration(proof):
+        raise Unproved(f"{place.target} calibrates its scores in a way that cannot be taken out again")
     later = [fit.reading.later for fit in proof.fits if fit.reading.later]
     if later:
         sources["later_bias"] = amount_source(proof.later, later, passes, place, roles=2)
@@ -92,6 +94,17 @@ def _calibration_lines(proof: Proof, kind: Kind) -> list[str]:
         f"{field}={_read(source)}," + (_CONSTANT if re.fullmatch(r"lambda at: [-\d.e]+", source) else "")
         for field, source in sources.items()
     ]
+
+
+def _hides_a_calibration(proof: Proof) -> bool:
+    """Whether the scores rank the classes as a calibration's result did, as they do after a softmax or a scale."""
+    stream = proof.fits[-1].done.streams[proof.head.place]
+    for shift in stream.shifts:
+        if len(shift.offset) == proof.head.place.width and amount(shift, proof.seen.mask):
+            ours = stream.matrix[: len(shift.result)].float()
+            if ranks_alike(shift.result, ours) and not ranks_alike(shift.result - shift.offset, ours):
+                return True
+    return False
 
 
 def _evaluator_lines(fits: Sequence[Fit]) -> list[str]:

@@ -78,7 +78,7 @@ class Finder(Watcher):
             PatchError: If no such draft was found. The message says what is missing.
         """
         try:
-            return declaration(self.root.name, self._proof(), self.widths, self.shims)
+            return declaration(_repo_name(self.root), self._proof(), self.widths, self.shims)
         except Unproved as error:
             reason = f"{self.failure}, and {error}" if self.failure else error
             raise Unproved(f"there is no draft: {reason}. docs/adapters.md shows how to write one") from None
@@ -105,6 +105,12 @@ class Finder(Watcher):
         for target, number in dict.fromkeys((done.target, done.round) for done in self.passes):
             rounds.setdefault(target, []).append(number)
         self.passes = [done for done in self.passes if done.round in rounds[done.target][-KEPT_ROUNDS:]]
+
+
+def _repo_name(root: Path) -> str:
+    """A script may lie in a folder of its repo, such as `model`."""
+    is_inside = (root.parent / ".git").exists() and not (root / ".git").exists() and root != Path.cwd()
+    return (root.parent if is_inside else root).name
 
 
 def find(

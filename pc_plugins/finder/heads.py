@@ -29,6 +29,15 @@ class Head(NamedTuple):
             return done.streams[self.place].matrix
         return torch.stack([weight * done.streams[place].matrix for place, weight in self.parts]).sum(0)
 
+    def calibration(self, done: Pass) -> Shift | None:
+        """All that its call added to its scores, as one shift."""
+        shifts = [(shift, weight) for place, weight in self.parts for shift in done.streams[place].calibration()]
+        if not shifts:
+            return None
+        offset = torch.stack([weight * shift.offset for shift, weight in shifts]).sum(0)
+        operands = frozenset(address for shift, _ in shifts for address in shift.operands)
+        return shifts[0][0]._replace(offset=offset, operands=operands)
+
 
 class Reading(NamedTuple):
     """A head's scores as the evaluator may have judged them."""

@@ -37,6 +37,8 @@ class Shift(NamedTuple):
     offset: Tensor
     operands: frozenset[int]
     """The addresses of the tensors that were added."""
+    result: Tensor
+    """Its first rows, by which it is known again."""
 
     @classmethod
     def between(cls, before: Tensor, after: Tensor, operands: frozenset[int] = frozenset()) -> "Shift | None":
@@ -46,11 +48,16 @@ class Shift(NamedTuple):
         noise = max(tolerance(before), tolerance(after))
         is_at_an_end = ((offset - offset.min()).abs() <= noise) | ((offset - offset.max()).abs() <= noise)
         is_uniform = (change - offset).abs().max() <= noise
-        return (
-            cls(offset, operands)
-            if is_uniform and is_at_an_end.all() and offset.max() - offset.min() > 4 * noise
-            else None
-        )
+        if not (is_uniform and is_at_an_end.all() and offset.max() - offset.min() > 4 * noise):
+            return None
+        return cls(offset, operands, after[:2].float().to("cpu", copy=True))
+
+    def gave(self, rows: Tensor) -> bool:
+        """Whether these are its result, but for a constant in each row such as `log_softmax` takes off."""
+        if rows.shape != self.result.shape:
+            return False
+        difference = rows - self.result
+        return bool((difference - difference[:, :1]).abs().max() <= 2 * tolerance(self.result))
 
 
 class Batch(NamedTuple):
@@ -71,6 +78,16 @@ class Stream(NamedTuple):
     shifts: list[Shift]
     """Those of the first call."""
     calls: int
+
+    def calibration(self) -> list[Shift]:
+        """The shifts that reached this place, last first. Others of its call went into another result."""
+        found = []
+        rows = self.matrix[:2].float()
+        for shift in reversed(self.shifts):
+            if shift.gave(rows[: len(shift.result)]):
+                found.append(shift)
+                rows = rows - shift.offset
+        return found
 
     @classmethod
     def of(cls, batches: list[Batch]) -> "Stream":

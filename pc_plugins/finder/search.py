@@ -141,30 +141,31 @@ def _choose(fits: Mapping[Head, list[Fit]], held_out: Pass, passes: Sequence[Pas
     exact = [head for head in rivals if len(head.parts) > 1]  # the larger part alone may give the same predictions
     chosen, *others = exact or rivals
     for other in others:
-        if not _rank_alike(fits[chosen][-1], fits[other][-1]):
+        if not ranks_alike(fits[chosen][-1].reading.scores, fits[other][-1].reading.scores):
             places = (f"{head.place.path} of {head.place.target}" for head in (chosen, other))
             raise Unproved(f"{' and '.join(places)} explain the evaluations equally well: let it evaluate more often")
     return chosen
 
 
-def _handiness(head: Head, fits: list[Fit]) -> tuple[bool, bool, bool, bool, int]:
-    """Before a calibration; in the repo's own code; a result; of a module; and then the last to be made."""
+def _handiness(head: Head, fits: list[Fit]) -> tuple[int, ...]:
+    """The higher, the likelier that an adapter wants this one of several places with the same scores."""
     place = head.place
     done = fits[-1].done
     is_calibrated_later = any(fit.reading.later for fit in fits)
-    is_result = place.path.startswith("head.result")
+    streams = [done.streams[part] for part, _ in head.parts]
+    is_bypassed = is_calibrated_later and any(stream.shifts and not stream.calibration() for stream in streams)
     return (
+        not is_bypassed,  # its call also made the calibrated scores, and the evaluator reads those
         is_calibrated_later,
         not place.target.startswith("torch."),
-        is_result,
+        place.path.startswith("head.result"),
         place.target.endswith(".forward"),
         list(done.streams).index(place),
     )
 
 
-def _rank_alike(first: Fit, second: Fit) -> bool:
-    """Whether the judged scores are the same but for a softmax or the like, which may tie the lowest."""
-    ours, theirs = first.reading.scores, second.reading.scores
+def ranks_alike(ours: Tensor, theirs: Tensor) -> bool:
+    """Whether two matrices are the same but for a softmax or the like, which may tie the lowest scores."""
     if ours.shape != theirs.shape:
         return False
     in_our_order = theirs.gather(1, ours.argsort(dim=1, stable=True))

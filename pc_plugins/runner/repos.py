@@ -16,7 +16,7 @@ from pc_plugins.hooks.shim_names import named_shim
 from pc_plugins.plugins import registry
 
 
-class Unrecognised(InputError):
+class Unrecognised(InputError, PatchError):
     """No adapter knows a repo."""
 
 
@@ -70,7 +70,10 @@ def recognise(roots: list[Path], named: Adapter | str | None, script: Path | Non
             "--plugin FILE, or let `pc-plugins find` draft one"
         )
     if missing and (script is None or not _are_installed(missing, root)):
-        raise PatchError(f"the hook point {some(missing)} of the {adapter.name} adapter is missing from {root}")
+        problem = f"the hook point {some(missing)} of the {adapter.name} adapter is missing from {root}"
+        if named:
+            raise PatchError(problem)
+        raise Unrecognised(f"{problem}: if this is another repo, let `pc-plugins find` draft its adapter")
     return adapter, root
 
 
