@@ -115,6 +115,10 @@ PROVED = {
     "distances": ({"forward": "return 30 - a, b", "predict": "predictions.append(out[0].argmin(1))"}, "distances"),
     "only the unseen classes are named": ({"init": "self.novel = unseen"}, "head.self.novel"),
     "no classes are named": ({"init": "pass"}, "seen=lambda at: [0, 2, 3, 5, 6, 8, 9, 11]"),
+    "the seen classes are named in another numbering": (
+        {"init": "self.seenclasses = torch.arange(8)"},
+        "seen=lambda at: [0, 2, 3, 5, 6, 8, 9, 11]",
+    ),
     "one pass that returns each group's figure": (
         {
             "result": "[per_class(predictions[m], y[m]) for m in (torch.isin(y, seen), torch.isin(y, unseen))]",
@@ -144,6 +148,10 @@ UNPROVED = {
         "cannot be taken out",
     ),
     "no seen classes": ({"init": "pass", "evaluation": f"evaluate(model, {BOTH})"}, "which classes are seen"),
+    "seen classes that the loss contradicts": (
+        {"init": "self.seen = torch.arange(8)", "evaluation": f"evaluate(model, {BOTH})"},
+        "which classes are seen",
+    ),
     "only one group": ({"evaluation": "evaluate(model, *test_seen)"}, "only one group"),
     "a figure for each batch": (
         {

@@ -14,7 +14,7 @@ from pc_plugins.scores.classes import seen_mask
 
 _SEEN = re.compile(r"(?<!un)seen|train|base|source")
 _UNSEEN = re.compile(r"unseen|novel")
-_COUNT = re.compile(r"(n|num|count)_?(seen|base)|(seen|base)\w*_(num|count)")
+_COUNT = re.compile(r"(n|num|count)_?(seen|base|train_?class)|(seen|base)\w*_(num|count)")
 
 
 class Seen(NamedTuple):
@@ -40,16 +40,27 @@ def seen_candidates(
         if all(source in one and one[source].equal(mask) for one in by_pass)
     ]
     named = [Seen(by_pass[0][source], source) for source in sorted(shared, key=_preference)]
-    in_loss = torch.tensor(sorted(trained.get(place.width, set()) & set(range(place.width))), dtype=torch.long)
-    for candidate in [*named, *_from_partition(labels, place.width, trained)]:
-        groups = [candidate.mask[one].unique().tolist() for one in labels]
-        has_both = {True, False} <= {group for found in groups for group in found}
-        is_split = (
-            len({len(found) for found in groups}) == 1 or len({tuple(one.unique().tolist()) for one in labels}) > 2
-        )
-        trains_the_others = len(in_loss) and not candidate.mask[in_loss].any()
-        if has_both and is_split and not trains_the_others:
+    in_loss = trained.get(place.width, set())
+    for candidate in [*named, *_from_partition(labels, place.width, trained, named)]:
+        if _divides(candidate.mask, labels) and _fits_the_loss(candidate.mask, in_loss):
             yield candidate
+
+
+def _divides(seen: Tensor, labels: Sequence[Tensor]) -> bool:
+    """Whether both groups were evaluated, and passes that share no class each have one group.
+
+    A list of the seen classes fails this if the repo has renumbered its columns.
+    """
+    sides = {frozenset(one.tolist()) for one in labels}
+    groups = {side: set(seen[sorted(side)].tolist()) for side in sides}
+    apart = {side for side in sides for other in sides if side.isdisjoint(other)}
+    return len(set.union(*groups.values())) == 2 and all(len(groups[side]) == 1 for side in apart)
+
+
+def _fits_the_loss(seen: Tensor, in_loss: set[int]) -> bool:
+    """The loss has had only seen classes or, with generated samples, more classes than are seen."""
+    classes = set(seen.nonzero()[:, 0].tolist())
+    return in_loss <= classes or len(in_loss) > len(classes)
 
 
 def _preference(source: str) -> tuple[bool, bool, bool, int, int]:
@@ -81,13 +92,16 @@ def _named(done: Pass, place: Place) -> Iterator[tuple[str, Tensor]]:
                 yield f'lambda at: range(at.read("{path}"))', torch.arange(place.width) < number
 
 
-def _from_partition(labels: Sequence[Tensor], width: int, trained: Mapping[int, set[int]]) -> Iterator[Seen]:
-    """If the passes divide all classes in two, the seen ones are those of the loss, or as many as its columns."""
+def _from_partition(
+    labels: Sequence[Tensor], width: int, trained: Mapping[int, set[int]], named: Sequence[Seen]
+) -> Iterator[Seen]:
+    """If the passes divide all classes in two, the seen ones are those of the loss, or as many as are known to be."""
     sides = {frozenset(one.tolist()) for one in labels}
     if len(sides) != 2 or sorted(label for side in sides for label in side) != list(range(width)):
         return
     in_loss = trained.get(width, set())
-    seen = [side for side in sides if (in_loss and in_loss <= side) or (not in_loss and len(side) in trained)]
+    counts = {int(one.mask.sum()) for one in named} or (set() if in_loss else set(trained))
+    seen = [side for side in sides if in_loss and in_loss <= side] or [side for side in sides if len(side) in counts]
     if len(seen) == 1:
         yield Seen(seen_mask(sorted(seen[0]), width), f"lambda at: {sorted(seen[0])}", is_literal=True)
 
