@@ -20,6 +20,7 @@ from pc_plugins.evaluation.protocols import Trial, evaluate, has_tiny_classes, s
 from pc_plugins.files.disk import PathLike
 from pc_plugins.files.plain import plain
 from pc_plugins.files.scores import as_scores
+from pc_plugins.machine import progress_if_slow
 from pc_plugins.methods.method import Method
 from pc_plugins.plugins import registry
 from pc_plugins.plugins.selection import ABLATIONS, choose_methods, method_names
@@ -107,7 +108,7 @@ def compare_methods(
 
     order, fingerprint = order_and_fingerprint(test)
     folds = stratified_folds(labels, test.seen, order, seed) if protocol in FOLDED else torch.zeros_like(labels)
-    trials, left_out = evaluate(chosen, inputs, folds, optional)
+    trials, left_out = evaluate(chosen, inputs, folds, optional, progress_if_slow)
     if not trials:
         raise InputError("; ".join(left_out.values()))
     accuracy = Accuracy(labels, test.seen)

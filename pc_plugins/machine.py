@@ -23,7 +23,12 @@ def pick_device(name: str | None) -> str:
     return name
 
 
-def progress(items: Iterable[T], total: int, what: str) -> Iterator[T]:
-    """Yield the items under a bar on standard error. In a log, the bar is updated at most every 10 seconds."""
-    seconds_between_updates = 0.1 if sys.stderr.isatty() else 10
-    yield from tqdm(items, desc=what, total=total, mininterval=seconds_between_updates, disable=total == 0)
+def progress(items: Iterable[T], total: int, what: str, after: float = 0) -> Iterator[T]:
+    """Yield the items under a bar on standard error, from `after` seconds on. A log gets an update every 10 seconds."""
+    pause = 0.1 if sys.stderr.isatty() else 10
+    yield from tqdm(items, desc=what, total=total, mininterval=pause, disable=total == 0, delay=after, leave=not after)
+
+
+def progress_if_slow(items: Iterable[T], total: int, what: str) -> Iterator[T]:
+    """For work that is usually done at once."""
+    return progress(items, total, what, after=2)

@@ -12,6 +12,7 @@ from pc_plugins.methods import refine
 from pc_plugins.methods.gaussians import Gaussians, left_out
 from pc_plugins.methods.sinkhorn import scaling
 from pc_plugins.scores import shortlist
+from pc_plugins.scores.accuracy import GroupWinners
 
 
 def lopsided():
@@ -156,3 +157,23 @@ def test_shortlists_of_top_scores_give_nearly_the_exact_result(monkeypatch):
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(InputError, match=message):
         fit("pc", simulated(), **settings)
+
+
+def test_scaling_leaves_a_class_that_is_on_no_shortlist_alone(monkeypatch):
+    for name, value in ("WHOLE", 0), ("KEPT", 2):
+        monkeypatch.setattr(shortlist, name, value)
+    scores = simulated(60, 1).select(torch.arange(60) < 8)
+    absent = scores.shortlist.columns.flatten().bincount(minlength=60) == 0
+    bias = scaling(scores.shortlist, torch.full((60,), 1 / 60), damping=0.8)
+    assert absent.any() and not bias[absent].any()
+
+
+@given(st.integers(0, 10**6), st.integers(1, 6))
+def test_the_winners_of_each_group_are_those_of_argmax(seed, seen_classes):
+    generator = torch.Generator().manual_seed(seed)
+    logits = torch.randint(3, (20, 7), generator=generator).log()  # ties, and groups that are masked
+    logits[:, 3] = 0
+    seen = torch.randperm(7, generator=generator) < seen_classes
+    winners = GroupWinners.of(logits.clone(), seen)
+    assert winners.predictions().equal(logits.argmax(1))
+    assert seen[winners.seen].all() and not seen[winners.unseen].any()

@@ -40,6 +40,7 @@ def test_metrics_equal_their_definitions(scores):
     u, s, h = ush(scores.logits, scores)
     share, curve = scores.seen[scores.labels].double().mean().item(), np.array(every_offset(scores))
     expected = {"U": u, "S": s, "H": h, "A": share * s + (1 - share) * u, "UU": curve[-1, 0], "SS": curve[0, 1]}
+    del found["accuracy"], found["per_sample"]  # see test_accuracy_per_sample
     assert found == pytest.approx(expected | {"AUSUC": np.trapezoid(curve[:, 1], curve[:, 0]) / 100})
 
 

@@ -58,7 +58,8 @@ def check_plausible(scores: Scores) -> None:
 def some_samples(logits: Tensor | Stored, labels: Tensor | None) -> tuple[Tensor, Tensor | None]:
     """Enough samples to judge by, from all over the scores, on the CPU."""
     samples, classes = logits.shape
-    length = max(20, BLOCK // classes // PIECES // 4)
+    most = max(4, BLOCK // classes // PIECES)
+    length = max(min(20, most), most // 4)
     spans = [slice(start, start + length) for start in range(0, samples, max(length, samples // PIECES))]
     taken = torch.cat([logits[span] for span in spans]).cpu()
     return taken, None if labels is None else torch.cat([labels[span] for span in spans]).cpu()

@@ -1,8 +1,8 @@
 """Which samples a correction is fitted on, and which samples it is evaluated on."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,12 +12,13 @@ from pc_plugins.evaluation.inputs import FOLDED, Inputs
 from pc_plugins.methods.correction import Correction
 from pc_plugins.methods.method import Method
 from pc_plugins.scores.accuracy import GroupWinners
-from pc_plugins.scores.blocks import collect
+from pc_plugins.scores.blocks import collect, spans
 from pc_plugins.scores.order import canonical_order
 from pc_plugins.scores.scores import Scores
-from pc_plugins.scores.shortlist import Shortlist
 
 FOLDS = 5
+Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]
+"""Takes some items, how many they are and what is done with them, and passes them on."""
 
 
 class Fitted(NamedTuple):
@@ -123,7 +124,11 @@ def stratified_folds(labels: Tensor, seen: Tensor, order: Tensor, seed: int) -> 
 
 
 def evaluate(
-    methods: Mapping[str, Method], inputs: Inputs, folds: Tensor, optional: Collection[str] = ()
+    methods: Mapping[str, Method],
+    inputs: Inputs,
+    folds: Tensor,
+    optional: Collection[str] = (),
+    progress: Progress = lambda items, total, what: items,
 ) -> tuple[dict[str, Trial], dict[str, str]]:
     """Fit and apply each method. `folds` gives each test sample's fold, and is all zero unless there are folds.
 
@@ -132,8 +137,10 @@ def evaluate(
     assert inputs.test
     fitted: dict[str, list[Fitted]] = {name: [] for name in methods}
     left_out = {}
-    for fold_inputs in _fold_inputs(inputs, folds):  # folds outermost: the methods share a fold's shortlist
-        for name in list(fitted):
+    # Folds are outermost, since the methods share a fold's shortlist.
+    fits = ((fold_inputs, name) for fold_inputs in _fold_inputs(inputs, folds) for name in methods)
+    for fold_inputs, name in progress(fits, len(methods) * (int(folds.max()) + 1), "fitting"):
+        if name in fitted:
             try:
                 fitted[name].append(fit_under(methods[name], fold_inputs))
             except NotApplicable as error:
@@ -141,7 +148,12 @@ def evaluate(
                     raise
                 left_out[name] = str(error)
                 del fitted[name]
-    return {name: _trial(inputs.test, each, folds.cpu()) for name, each in fitted.items()}, left_out
+    corrections = [one.correction for each in fitted.values() for one in each]
+    if not corrections:
+        return {}, left_out
+    winners = _winners(inputs.test, corrections, progress).chunk(len(fitted), 1)
+    trials = (_trial(each, found, folds.cpu()) for each, found in zip(fitted.values(), winners, strict=True))
+    return dict(zip(fitted, trials, strict=True)), left_out
 
 
 def by_fold(corrections: Sequence[Correction], folds: Tensor, logits: Tensor, features: Tensor | None) -> Tensor:
@@ -158,24 +170,32 @@ def _fold_inputs(inputs: Inputs, folds: Tensor) -> Iterator[Inputs]:
         yield inputs
         return
     for fold in range(int(folds.max()) + 1):
-        others = inputs.source.select(folds != fold)
-        yield replace(inputs, test=others) if inputs.protocol == "crossfit" else replace(inputs, val=others)
+        if inputs.protocol == "crossfit":
+            yield replace(inputs, test=inputs.source.select(folds != fold))
+        else:
+            yield replace(inputs, val=inputs.source.part(folds != fold))
 
 
-def _trial(test: Scores, fitted: list[Fitted], folds: Tensor) -> Trial:
-    """Apply each correction to every score, in one pass."""
-    corrections = [correction for correction, _ in fitted]
+def _winners(test: Scores, corrections: Sequence[Correction], progress: Progress) -> Tensor:
+    """Apply each correction to every score, in one pass.
 
-    def winners_in(logits: Tensor, features: Tensor | None) -> Tensor:
-        """Samples x corrections x the three fields. Single precision holds any class number."""
-        found = [Shortlist.whole(correction.on(logits, features), test.seen).winners() for correction in corrections]
-        return torch.stack([torch.stack(winners, 1) for winners in found], 1)
+    Returns samples x corrections x the fields of `GroupWinners`. Single precision holds any class number.
+    """
 
+    def winners_under(correction: Correction, logits: Tensor, features: Tensor | None) -> Tensor:
+        own = logits if correction.is_affine else logits.clone()  # a subclass may return or change its input
+        return torch.stack(GroupWinners.of(correction.on(own, features).float(), test.seen), 1)
+
+    batches = progress(test.batches(), len(spans(*test.logits.shape)), "evaluating")
+    found = (torch.stack([winners_under(one, *batch) for one in corrections], 1) for _, *batch in batches)
+    return test.shard.gather(collect(found, test.shard.count(test.rows))).cpu()
+
+
+def _trial(fitted: list[Fitted], found: Tensor, folds: Tensor) -> Trial:
     def unpacked(table: Tensor) -> GroupWinners:
         margin, seen, unseen = table.unbind(1)
         return GroupWinners(margin.contiguous(), seen.long(), unseen.long())
 
-    by_batch = (winners_in(logits, features) for _, logits, features in test.batches())
-    found = test.shard.gather(collect(by_batch, test.shard.count(test.rows)))
-    own_fold = unpacked(found[torch.arange(test.rows), folds])
-    return Trial(corrections, fitted[0].transductive, own_fold, [unpacked(t).predictions() for t in found.unbind(1)])
+    own_fold = unpacked(found[torch.arange(len(folds)), folds])
+    refits = [unpacked(table).predictions() for table in found.unbind(1)]
+    return Trial([correction for correction, _ in fitted], fitted[0].transductive, own_fold, refits)

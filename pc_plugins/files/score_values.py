@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pc_plugins.errors import InputError
 from pc_plugins.files.arrays import Array, Lazy
+from pc_plugins.machine import progress_if_slow
 from pc_plugins.methods.correction import Correction
 from pc_plugins.scores.blocks import Stored, spans
 from pc_plugins.scores.kinds import RANGES, Kind, check_kind, check_range, guess_saved_kind, to_logits, widen
@@ -71,7 +72,8 @@ def read_logits(matrix: Array, stated_kind: str | None, like: Correction | None)
     """Check every value, and return logits and the kind of the scores. A matrix on disk stays there."""
     stated = check_kind(stated_kind) if stated_kind else None
     survey = _Survey()
-    for span in spans(*matrix.shape):
+    blocks = spans(*matrix.shape)
+    for span in progress_if_slow(blocks, len(blocks), "checking scores"):
         block = widen(_read_block(matrix, span.start, span.stop))
         check_values(-block if stated == "distances" else block, span.start)
         survey.add(block)

@@ -11,6 +11,8 @@ from pc_plugins.scores.scores import Scores
 
 ENOUGH_SAMPLES = 20_000
 """To find the components."""
+ENOUGH_SCORES = 2**26
+"""Of very many classes fewer samples are read, down to a tenth."""
 ROUNDING = 1e-5
 """A variance below this means that all the samples are alike, and then they all get one place."""
 
@@ -63,9 +65,8 @@ class Embedding:
 
 
 def _enough(scores: Scores) -> Scores:
-    if scores.rows <= ENOUGH_SAMPLES:
-        return scores
-    return scores.select(evenly_spaced(scores.rows, ENOUGH_SAMPLES))
+    enough = min(ENOUGH_SAMPLES, max(ENOUGH_SAMPLES // 10, ENOUGH_SCORES // scores.classes))
+    return scores if scores.rows <= enough else scores.select(evenly_spaced(scores.rows, enough))
 
 
 def _vectors(scores: Scores, reads_features: bool) -> Iterator[Tensor]:

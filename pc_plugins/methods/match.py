@@ -74,10 +74,14 @@ def match(
     """Prior correction repeated until the mean softmax is the class mix."""
     matcher = Matcher(scores, target, damping, gamma)
     unit = standardised(scores)
-    if sharpness is None:
-        sharpness = UNTUNED if scores.labels is None else _best_sharpness(matcher, unit)
+    aim = matcher.mix.cpu().numpy().tobytes(), matcher.damping  # `refine` and the folds ask for the same fit again
+    if sharpness is None and scores.labels is not None:
+        sharpness = scores.derived(("sharpness", aim, gamma), lambda: _best_sharpness(matcher, unit))
+    elif sharpness is None:
+        sharpness = UNTUNED
     logits = unit.having(sharpness * unit.values)
-    matched = matcher.finish(logits, matcher.scale(logits, tolerance=1e-3))
+    scaled = scores.derived(("scaling", aim, sharpness), lambda: matcher.scale(logits, tolerance=1e-3))
+    matched = matcher.finish(logits, scaled)
     settings = {"sharpness": sharpness, "gamma": matched.gamma, **matcher.settings}
     correction = Correction(matched.bias, sharpness / scores.shortlist.scale, settings=settings)
     return calibrated(correction, logits.plus(matched.bias), scores, temperature)

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from torch import Tensor
+
 from pc_plugins.methods.blend import Blender, Constants, as_affine, check_strength, plenty
 from pc_plugins.methods.confidence import calibrated
 from pc_plugins.methods.correction import Correction
@@ -42,8 +44,7 @@ def refine(
     if strength == 0:
         return unrefined()
     matcher = Matcher(scores, target, damping, gamma)
-    embedding = Embedding.of([scores], KNOWN_MIX.rank, KNOWN_MIX.whitening)
-    places = embedding(scores)
+    embedding, places = _embedded(scores, KNOWN_MIX.rank, KNOWN_MIX.whitening)
     blender = Blender(scores, places, as_affine(scores, places), None, KNOWN_MIX, sharpness)
     result, settings, h = blender.tuned(matcher, strength)
 
@@ -51,6 +52,15 @@ def refine(
     if strength is None and scores.labels is not None and h < matcher.finish(start, matcher.scale(start)).h:
         return unrefined()
     return calibrated(result.correction(embedding, settings), result.logits, scores, temperature)
+
+
+def _embedded(scores: Scores, rank: int, whitening: float) -> tuple[Embedding, Tensor]:
+    """The embedding, and the samples' places. Parts of one set share the work."""
+    whole, positions = scores.part_of or (scores, slice(None))
+    embedding = whole.derived(
+        ("embedding", rank, whitening), lambda: Embedding.of([whole.without_features()], rank, whitening)
+    )
+    return embedding, whole.derived(("places", rank, whitening), lambda: embedding(whole))[positions]
 
 
 def _for_any_mix(
@@ -63,8 +73,7 @@ def _for_any_mix(
 ) -> Correction:
     """Every change shrinks with the number of samples, so that with too few nothing changes."""
     rank = min(UNKNOWN_MIX.rank, scores.rows // SAMPLES_PER_COMPONENT)
-    embedding = Embedding.of([scores], max(rank, 1), UNKNOWN_MIX.whitening)
-    places = embedding(scores)
+    embedding, places = _embedded(scores, max(rank, 1), UNKNOWN_MIX.whitening)
     base = as_affine(scores, places)
     lead = max(0.0, float(base.logits.winners().margin.median()))
     base = base.plus(-MEDIAN_SHARE * plenty(scores, FEW) * lead * scores.seen)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pc_plugins.scores.blocks import row_max
+
 
 def harmonic(unseen: Tensor, seen: Tensor) -> Tensor:
     """H, which is 0 where U and S both are."""
@@ -21,6 +23,18 @@ class GroupWinners(NamedTuple):
     margin: Tensor
     seen: Tensor
     unseen: Tensor
+
+    @classmethod
+    def of(cls, logits: Tensor, seen: Tensor) -> "GroupWinners":
+        """Overwrites the logits: the smaller group's columns are copied out, and then ruled out in place."""
+        is_seen_smaller = 2 * int(seen.sum()) <= len(seen)
+        smaller, larger = ((seen == side).nonzero()[:, 0] for side in (is_seen_smaller, not is_seen_smaller))
+        smaller_top, slot = row_max(logits.gather(1, smaller.expand(len(logits), -1)))
+        larger_top, column = row_max(logits.scatter_(1, smaller.expand(len(logits), -1), -torch.inf))
+        column = column.where(~larger_top.isneginf(), larger[0])
+        if is_seen_smaller:
+            return cls(smaller_top - larger_top, smaller[slot], column)
+        return cls(larger_top - smaller_top, column, smaller[slot])
 
     def predictions(self) -> Tensor:
         """As `argmax` predicts: a tie goes to the lower column."""

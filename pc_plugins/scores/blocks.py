@@ -39,11 +39,10 @@ class Stored:
         return Stored((len(rows), self.shape[1]), read)
 
 
-def spans(rows: int, columns: int) -> Iterator[slice]:
+def spans(rows: int, columns: int) -> list[slice]:
     """The rows of each block. A matrix without rows has one empty block, so that its rank joins every sum."""
     step = max(1, BLOCK // columns)
-    for start in range(0, max(rows, 1), step):
-        yield slice(start, start + step)
+    return [slice(start, start + step) for start in range(0, max(rows, 1), step)]
 
 
 def collect(parts: Iterator[Tensor], rows: int) -> Tensor:
@@ -72,3 +71,15 @@ def checksums(blocks: Iterable[Tensor]) -> Tensor:
     """One number per row, which is the same for rows that are the same bit for bit."""
     rows = (row for block in blocks for row in block.contiguous().cpu().numpy())
     return torch.tensor([zlib.crc32(row) for row in rows], dtype=torch.long)
+
+
+def row_max(values: Tensor) -> tuple[Tensor, Tensor]:
+    """`values.max(1)`, ties included. On a CPU that is not vectorised, as NumPy's `argmax` and pooling are."""
+    if values.is_cpu and values.stride(1) == 1:
+        slot = torch.from_numpy(values.detach().numpy().argmax(1))
+        return values.gather(1, slot[:, None])[:, 0], slot
+    if values.stride(0) != 1 or len(values) < 2:
+        return values.max(1)
+    rows_as_channels = values.T[None, :, None].permute(0, 3, 1, 2)
+    top, slot = torch.nn.functional.adaptive_max_pool2d(rows_as_channels, (1, 1), True)
+    return top.flatten(), slot.flatten()

@@ -105,7 +105,8 @@ def to_logits(values: Tensor, kind: Kind, floor: float | None = None) -> Tensor:
     if kind == "percentages":
         wide = wide / 100
     elif kind != "probabilities":
-        return wide.clone() if floor is None else wide.masked_fill(wide.isneginf(), floor)
+        own = wide.clone() if wide is values else wide
+        return own if floor is None else own.masked_fill_(own.isneginf(), floor)
     if floor is None:
         floor = _floor(values.dtype)
     is_zero = wide == 0

@@ -2,8 +2,9 @@
 
 import copy
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ MAX_SAMPLES = 2_000_000
 MAX_CLASSES = 50_000
 MAX_SCORES = 2**32
 
+T = TypeVar("T")
 Metric = Callable[["Scores"], float]
 """Takes a method's corrected scores with their labels, and returns one number."""
 
@@ -72,6 +74,7 @@ class Scores:
         origin: The names of their `model`, `dataset` and `variant`, where `run` or `train` made them.
         rows: N, over all ranks.
         metrics: Further columns for a report on these scores, from the plugins of the patch that captured them.
+        part_of: After `part`, all the scores without their labels, and where these lie among them.
 
     Raises:
         InputError: If the arguments do not fit each other, or the scores hold NaN.
@@ -148,7 +151,8 @@ class Scores:
         self.sha256 = sha256
         self.origin = Origin()
         self.metrics: Mapping[str, Metric] = {}
-        self._shortlists: list[Shortlist] = []
+        self.part_of: tuple[Scores, Tensor] | None = None
+        self._derived: dict[Hashable, Any] = {}
 
     def __repr__(self) -> str:
         labelled = "unlabelled" if self.labels is None else "labelled"
@@ -185,9 +189,24 @@ class Scores:
     @property
     def shortlist(self) -> Shortlist:
         """The form that the built-in methods fit on. It is made once, and copies share it."""
-        if not self._shortlists:
-            self._shortlists.append(Shortlist.of(self.blocks, self.rows, self.seen, self.shard))
-        return self._shortlists[0]
+
+        def make() -> Shortlist:
+            if self.part_of and not self.part_of[0].shortlist.is_whole:
+                return self.part_of[0].shortlist.select(self.part_of[1], self.rows, self.shard)
+            return Shortlist.of(self.blocks, self.rows, self.seen, self.shard)
+
+        return self.derived("shortlist", make)
+
+    def derived(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Return what `make()` gives, once for each `key`. Copies share it, whether or not they have the labels."""
+        if key not in self._derived:
+            self._derived[key] = make()
+        return self._derived[key]
+
+    def part(self, rows: Tensor) -> "Scores":
+        """Return `select(rows)`, for a fit that may also use what is derived from all scores without their labels."""
+        positions = self.shard.mine(rows.to(self.seen.device)).nonzero()[:, 0]
+        return self.select(rows)._with(part_of=(self.unlabelled(), positions))  # noqa: SLF001
 
     def select(self, rows: Tensor) -> "Scores":
         """Take some of the samples.
@@ -208,14 +227,17 @@ class Scores:
             rows=int(rows.sum()),
             shard=self.shard.select(rows),
             sha256=None,
-            _shortlists=[],
+            part_of=None,
+            _derived={},
         )
 
     def reordered(self, order: Tensor) -> "Scores":
         """Return the samples at the positions in `order`. The scores must be in memory, and on one rank."""
         per_sample = {name: getattr(self, name) for name in ("logits", "labels", "features")}
         moved = {name: values[order.to(values.device)] for name, values in per_sample.items() if values is not None}
-        return self._with(**moved, ids=None if self.ids is None else self.ids[order.cpu().numpy()], _shortlists=[])
+        return self._with(
+            **moved, ids=None if self.ids is None else self.ids[order.cpu().numpy()], part_of=None, _derived={}
+        )
 
     def unlabelled(self) -> "Scores":
         """Return the same scores without their labels."""
@@ -228,7 +250,7 @@ class Scores:
     def to(self, device: torch.device | str) -> "Scores":
         """Return the scores on `device`. They must be in memory, and on one rank."""
         moved = {name: value.to(device) for name, value in vars(self).items() if isinstance(value, Tensor)}
-        return self._with(**moved, _shortlists=[])
+        return self._with(**moved, part_of=None, _derived={})
 
     def clone(self) -> "Scores":
         """Return a copy that can be changed in place without changing these scores."""

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pc_plugins.scores.accuracy import GroupWinners
-from pc_plugins.scores.blocks import collect
+from pc_plugins.scores.blocks import collect, row_max
 from pc_plugins.scores.shard import Shard
 
 WHOLE = 2**25
@@ -72,6 +72,10 @@ class Shortlist:
     def is_whole(self) -> bool:
         """Whether every class is kept."""
         return self.values.shape[1] == self.classes
+
+    def select(self, positions: Tensor, samples: int, shard: Shard) -> "Shortlist":
+        """Of the samples at these `positions` here, which are `samples` over all ranks. It must not be whole."""
+        return Shortlist(self.values[positions], self.columns[positions], self.split, self.classes, samples, shard)
 
     def having(self, values: Tensor) -> "Shortlist":
         """Other values in the same slots."""
@@ -140,7 +144,8 @@ class Shortlist:
         """The root mean square distance of a score from its sample's mean."""
         largest = self.values.abs().amax(1).cpu().sum(dtype=torch.float64)
         unit = float(self.shard.total(largest)) / self.samples or 1.0  # keeps the squares within single precision
-        variance = self.shard.total((self.values / unit).var(1, correction=0).sum()) / self.samples
+        centred = (self.values - self.values.mean(1, keepdim=True)).div_(unit)
+        variance = self.shard.total(centred.square_().mean(1).sum()) / self.samples
         return unit * float(variance) ** 0.5 or 1.0
 
     def winners(self) -> GroupWinners:
@@ -152,20 +157,11 @@ class Shortlist:
 
     def _best(self, group: slice) -> tuple[Tensor, Tensor]:
         """Each sample's top score among these slots, and its class."""
-        top, slot = _row_max(self.values[:, group])
+        top, slot = row_max(self.values[:, group])
         columns = self.columns[:, group]
         if self.is_whole:
             return top, columns[0].index_select(0, slot)
         return top, columns.gather(1, slot[:, None])[:, 0]
-
-
-def _row_max(values: Tensor) -> tuple[Tensor, Tensor]:
-    """`values.max(1)`. Where rows are adjacent in memory, pooling gives the same, ties included, and is vectorised."""
-    if values.stride(0) != 1 or len(values) < 2:
-        return values.max(1)
-    rows_as_channels = values.T[None, :, None].permute(0, 3, 1, 2)
-    top, slot = functional.adaptive_max_pool2d(rows_as_channels, (1, 1), True)
-    return top.flatten(), slot.flatten()
 
 
 def _usual_gaps(blocks: Iterable[Tensor], samples: int, seen: Tensor, shard: Shard) -> tuple[Tensor, Tensor]:
