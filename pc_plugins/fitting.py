@@ -68,4 +68,10 @@ def fit_method(name: str, method: Method, inputs: Inputs) -> Correction:
         "protocol": inputs.protocol,
         "pc-plugins": __version__,
     }
-    return correction.having(method=name, seen=source.seen.clone(), class_names=source.class_names, fitted_on=fitted_on)
+    return correction.having(
+        method=name,
+        seen=source.seen.clone(),
+        class_names=source.class_names,
+        prompt_digests=source.prompt_digests,
+        fitted_on=fitted_on,
+    )

@@ -9,6 +9,7 @@ from pc_plugins.evaluation.plausibility import check_plausible
 from pc_plugins.evaluation.repeats import repeated_share
 from pc_plugins.scores.masks import without_masks
 from pc_plugins.scores.order import in_canonical_order
+from pc_plugins.scores.prompts import difference
 from pc_plugins.scores.scores import Scores
 
 COVERED = 0.75
@@ -174,8 +175,11 @@ def _accuracy_among_seen(scores: Scores) -> float:
 
 def _check_same_model(fitted: Scores, other: Scores) -> None:
     problem = None
+    other_prompts = difference(fitted.prompt_digests, other.prompt_digests)
     if not _same_classes(fitted, other):
         problem = "their classes differ"
+    elif other_prompts:
+        problem = other_prompts
     elif fitted.model and other.model and fitted.model != other.model:
         problem = f"they record the models {fitted.model} and {other.model}"
     elif fitted.features is not None and other.features is not None:

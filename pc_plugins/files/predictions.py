@@ -33,10 +33,14 @@ def predict(correction: Correction, scores: Scores, out: PathLike, *, top: int =
         >>> predict(correction, load_scores("new.npy", like=correction), "predictions.csv", top=5)
     """
     correction.check_classes(scores.classes, scores.seen, scores.class_names)
+    correction.check_prompts(scores.prompt_digests)
     class_names = scores.class_names or correction.class_names
     if Path(out).suffix.lower() == ".npz":
         logits = torch.cat([correction.on(block, features) for _, block, features in scores.batches()])
-        corrected = Scores(logits, scores.labels, scores.seen, class_names=class_names, ids=scores.ids)
+        prompts = scores.prompt_digests
+        corrected = Scores(
+            logits, scores.labels, scores.seen, class_names=class_names, prompt_digests=prompts, ids=scores.ids
+        )
         save_scores(corrected, out, overwrite=overwrite)
         return
     if Path(out).suffix.lower() != ".csv":

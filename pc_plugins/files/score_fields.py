@@ -24,6 +24,7 @@ VECTORS = {
     **{name: (name,) for name in (*SEEN, *UNSEEN)},
     "class_names": ("class_names", "classes", "allclasses_names"),
     "train_counts": ("train_counts",),
+    "prompt_digests": ("prompt_digests",),
 }
 """The names under which a file may hold each field. The first that it has is used."""
 SCALARS = ("kind", "format", "model", "note", "captured", "origin")

@@ -55,6 +55,8 @@ def write_scores(path: Path, scores: Scores, note: str | None = None) -> None:
         fields["train_counts"] = scores.train_counts.cpu().numpy()
     if scores.class_names:
         fields["class_names"] = np.array(scores.class_names)
+    if scores.prompt_digests:
+        fields["prompt_digests"] = np.array(scores.prompt_digests)
     if scores.ids is not None:
         fields["ids"] = scores.ids
     if any(scores.origin):
@@ -135,6 +137,7 @@ def load_scores(
         columns = _label_columns(fields, reader, is_npz=paths[0].suffix.lower() == ".npz")
         seen = _seen_classes(fields, reader, columns, unseen, like)
         counts = fields.vectors.get("train_counts")
+        prompts = fields.vectors.get("prompt_digests")
         features = read_vectors(fields.extras, "features", samples, fields.notes)
         attributes = read_vectors(fields.extras, "attributes", width, fields.notes)
         note = ", ".join([f"{' + '.join(path.name for path in paths)} was read as {kind}", *fields.notes])
@@ -143,6 +146,7 @@ def load_scores(
             columns,
             seen,
             class_names=names,
+            prompt_digests=None if prompts is None else prompts.tolist(),
             train_counts=None if counts is None else counts.astype(np.int64),
             features=features,
             attributes=None if attributes is None else attributes[:],

@@ -84,6 +84,8 @@ def save_correction(correction: Correction, path: PathLike, *, overwrite: bool =
         "settings": plain(correction.settings),
         "fitted_on": plain(correction.fitted_on),
     }
+    if correction.prompt_digests:
+        record["prompt_digests"] = correction.prompt_digests
     with writing(path, overwrite) as temporary:
         write_tensors(temporary, "correction", correction.tensors(), record)
 
@@ -107,8 +109,9 @@ def load_correction(path: PathLike) -> Correction:
     with reading(path) as path:
         tensors, fields = read_tensors(path, "correction")
         fields.update(tensors)
-        if fields["class_names"]:
-            fields["class_names"] = tuple(fields["class_names"])
+        for name in "class_names", "prompt_digests":
+            if fields.get(name):
+                fields[name] = tuple(fields[name])
         return Correction(**fields)
 
 

@@ -14,6 +14,7 @@ from pc_plugins.errors import InputError, some
 from pc_plugins.scores.classes import Array
 from pc_plugins.scores.kinds import from_logits, widen
 from pc_plugins.scores.masks import without_masks
+from pc_plugins.scores.prompts import Prompts, difference
 
 _MAPPINGS = ("settings", "fitted_on")
 _TENSORS = ("bias", "project", "expand", "seen")
@@ -35,6 +36,7 @@ class Correction:
         reads_features: The third term takes a sample's features, scaled to length 1, in place of `z - mean(z)`.
         temperature: What `probabilities` divides the corrected logits by.
         fitted_on: A description of the scores that it was fitted on.
+        prompt_digests: For a vision-language model, what tells the prompts that it was fitted with from others.
 
     Example:
         >>> correction = fit("refine", scores)
@@ -52,6 +54,7 @@ class Correction:
     fitted_on: Mapping[str, Any] = field(default_factory=dict)
     reads_features: bool = False
     temperature: float = 1.0
+    prompt_digests: Prompts | None = None
 
     def __post_init__(self) -> None:
         for name in _MAPPINGS:
@@ -181,6 +184,12 @@ class Correction:
             problem = some((f"{ours} is {theirs} here" for ours, theirs in pairs if ours != theirs), 3)
         if problem:
             raise InputError(f"the correction was made for other classes: {problem}")
+
+    def check_prompts(self, digests: Prompts | None) -> None:
+        """Raise `InputError` if `digests` are those of other prompts than its own, or in another order."""
+        problem = difference(self.prompt_digests, digests, self.class_names)
+        if problem:
+            raise InputError(f"the correction was made for other prompts: {problem}. Give it its own, or fit another")
 
 
 class CorrectionModule(nn.Module):

@@ -56,6 +56,7 @@ class Scores:
         kind: `logits`, `log-probabilities`, `probabilities`, `percentages`, `sigmoids` or `distances`. Left out, they
             are logits, and `compare` and `fit` refuse those that look like probabilities.
         class_names: One name per column.
+        prompt_digests: What tells each column's prompt from others. `patch()` gives them for vision-language models.
         train_counts: How many training samples each class had.
         features: N x D, the vectors that the scores were made from.
         attributes: C x A, a description of each class.
@@ -91,6 +92,7 @@ class Scores:
         *,
         kind: str | None = None,
         class_names: Sequence[str] | None = None,
+        prompt_digests: Sequence[str] | None = None,
         train_counts: Array | None = None,
         features: Array | Stored | None = None,
         attributes: Array | None = None,
@@ -123,7 +125,9 @@ class Scores:
 
         self.class_names = None if class_names is None else tuple(map(str, class_names))
         self.train_counts = None if train_counts is None else torch.as_tensor(train_counts).flatten()
-        for field, values in ("class_names", self.class_names), ("train_counts", self.train_counts):
+        self.prompt_digests = None if prompt_digests is None else tuple(map(str, prompt_digests))
+        for field in "class_names", "train_counts", "prompt_digests":
+            values = getattr(self, field)
             if values is not None and len(values) != classes:
                 raise InputError(f"{field} has {len(values)} entries, but the scores have {classes} classes")
 
