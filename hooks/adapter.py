@@ -88,6 +88,11 @@ class Adapter:
         bias: The repo's own calibration, where it is in the scores already.
         later_bias: The repo's own calibration, where the evaluator adds it afterwards.
         embedding: The vectors that the scores were made from, one per sample.
+        inputs: The samples that the head is given, where they are not its first argument.
+        prompts: The token ids behind each column, without any padding that the model ignores.
+        bypass: Callables from whose result scores can be made without the head, such as an image encoder. Outside the
+            head, a call that `patch()`'s plugins would miss is refused. They may be absent from the repo.
+        advice: What an error says to do about calls that do not reach the head.
         evaluator: One call of it is one pass over test samples.
         labels: That pass's labels.
         accuracy: What the evaluator found, to be checked against our own figure.
@@ -123,6 +128,10 @@ class Adapter:
     bias: Read | None = None
     later_bias: Read | None = None
     embedding: Read | None = None
+    inputs: Read | None = None
+    prompts: Read | None = None
+    bypass: Targets = ()
+    advice: str = ""
 
     evaluator: Targets = ()
     labels: Read | Batches | None = None
@@ -174,8 +183,8 @@ class Adapter:
         Yields:
             A role and one of its targets, innermost first where one callable has several roles.
         """
-        declared = {"head": self.head, "loss": self.loss, "evaluator": self.evaluator, "skip": self.skip, **self.watch}
-        for role, targets in declared.items():
+        declared = {role: getattr(self, role) for role in ("head", "loss", "evaluator", "skip", "bypass")}
+        for role, targets in {**declared, **self.watch}.items():
             if targets and (not roles or role in roles):
                 for target in [targets] if isinstance(targets, str) else targets:
                     yield role, target

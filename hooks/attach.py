@@ -37,7 +37,7 @@ def attach(path: ForwardPath, patches: Patches, model: object = None) -> None:
         wrap("head", class_of(unwrapped(model)), "forward")
         patches.attached.append("forward")
     for role, target in path.adapter.targets():
-        patches.locate(target, partial(wrap, role), optional=role in path.adapter.watch)
+        patches.locate(target, partial(wrap, role), optional=role in ("bypass", *path.adapter.watch))
 
 
 def unwrapped(model: object) -> object:
@@ -55,12 +55,15 @@ def class_of(model: object) -> type:
 
 def _wrap(interceptor: Interceptor, patches: Patches, model: object, role: str, owner: object, name: str) -> None:
     """Wrap a method on the instance that belongs to `model`, if there is one, and otherwise for all."""
+    adapter = interceptor.path.adapter
     inner = unwrapped(model)
+    if _is_another_model(adapter, owner, inner):
+        return
     instance = None
     is_one_model = model is not None and not isinstance(model, type | ModuleType)
     if is_one_model and isinstance(owner, type) and not name.startswith("__"):
-        instance = _part_of(inner, owner)
-        if instance is None and role == "head" and not _is_named(interceptor.path.adapter, inner):
+        instance = next((part for part in _parts(inner) if isinstance(part, owner)), None)
+        if instance is None and role == "head" and not _is_named(adapter, class_of(inner)):
             raise PatchError(f"nothing to attach to: {type(inner).__name__} neither is nor holds a {owner.__name__}")
     if role == "head":
         claims.claim(patches, owner if instance is None else instance)
@@ -75,13 +78,19 @@ def _wrap(interceptor: Interceptor, patches: Patches, model: object, role: str, 
     patches.enter_context(Wrapper(holder, name, interceptor.around(role, instance, getattr(instance, name))))
 
 
-def _part_of(model: object, cls: type) -> object | None:
-    """The model, or the first of its parts, that is of this class."""
+def _parts(model: object) -> list[object]:
+    """The model itself comes first."""
     parts = model.modules() if isinstance(model, nn.Module) else getattr(model, "__dict__", {}).values()
-    for part in map(unwrapped, [model, *parts]):
-        if isinstance(part, cls):
-            return part
-    return None
+    return [unwrapped(part) for part in [model, *parts]]
+
+
+def _is_another_model(adapter: Adapter, owner: object, model: object) -> bool:
+    """Whether the adapter has several head classes, and the model is or holds one of them but not `owner`."""
+    if not isinstance(owner, type) or not _is_named(adapter, owner, "head"):
+        return False
+    classes = {model} if isinstance(model, type) else set(map(type, _parts(model)))
+    heads = [cls for cls in classes if _is_named(adapter, cls, "head")]
+    return bool(heads) and not any(issubclass(cls, owner) for cls in heads)
 
 
 def _holders(owner: object, name: str) -> set[object]:
@@ -91,7 +100,7 @@ def _holders(owner: object, name: str) -> set[object]:
     return {owner, *(module for module in modules if vars(module).get(name) is function)}
 
 
-def _is_named(adapter: Adapter, model: object) -> bool:
-    """Whether the adapter names the model's class in any role."""
-    named = {split(target)[1][0] for _, target in adapter.targets()}
-    return any(cls.__name__ in named for cls in type(model).__mro__)
+def _is_named(adapter: Adapter, cls: type, *roles: str) -> bool:
+    """Whether the adapter names the class in one of these roles, or in any."""
+    named = {split(target)[1][0] for _, target in adapter.targets(*roles)}
+    return any(base.__name__ in named for base in cls.__mro__)

@@ -159,7 +159,7 @@ class Caller:
     latest: dict[str, Invocation]
     running: dict[str, Invocation] = field(default_factory=dict)
     returned: dict[str, Invocation] = field(default_factory=dict)
-    """A call of the loss inside the head stays readable until the head returns."""
+    """A call inside the head, as of the loss, stays readable until the head returns."""
     thread: threading.Thread = field(default_factory=threading.current_thread)
 
     def invocation(self, role: str) -> Invocation:

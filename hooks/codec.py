@@ -88,6 +88,7 @@ class Codec:
             seen,
             class_names=self.class_names,
             features=samples.features,
+            prompt_digests=samples.prompts,
             captured=True,
             shard=Shard(samples.held),
         )

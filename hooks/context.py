@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from pc_plugins.hooks.adapter import Adapter
+from pc_plugins.scores.prompts import Prompts
 from pc_plugins.scores.scores import Scores
 
 
@@ -38,7 +39,7 @@ class Context:
     model_version: int
     thread: Thread
     position: int
-    _read: Callable[[str], Tensor | None]
+    _read: Callable[[str], Any]
 
     def __repr__(self) -> str:
         return f"<Context {self.adapter.name}>"
@@ -47,6 +48,11 @@ class Context:
     def features(self) -> Tensor | None:
         """The vectors that the scores were made from, one per sample, or None where they are not known."""
         return self._read("features")
+
+    @cached_property
+    def prompts(self) -> Prompts | None:
+        """A digest of each class's prompt, where the adapter declares them."""
+        return self._read("prompts")
 
     @cached_property
     def input_sketch(self) -> Tensor | None:

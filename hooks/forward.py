@@ -47,7 +47,10 @@ class ForwardPath:
         *,
         keeps_features: bool = False,
         sample_sets: SampleSets | None = None,
+        expected: Sequence[Plugin] = (),
     ) -> None:
+        self.expected = expected
+        """The plugins that the caller counts on to get the scores."""
         self.keeps_features = keeps_features
         self.sample_sets = sample_sets
         """Where a script chooses what to evaluate, it tells the test samples from others."""
@@ -68,6 +71,14 @@ class ForwardPath:
         module = caller.running[role].module
         in_training_mode = module is None or module.training
         return in_training_mode and _will_have_gradients() and "evaluator" not in caller.running
+
+    def check_bypass(self, caller: Caller) -> None:
+        """Refuse a call outside the head whose scores an expected plugin would miss."""
+        hook = TRAIN if self.is_training(caller, "bypass") else EVAL
+        for plugin in self.expected:
+            if hook in plugin.hooks:
+                problem = f"{plugin.name} cannot reach scores that are made from this call's features."
+                raise PatchError(f"{problem} {self.adapter.advice}".strip())
 
     def scores_are_ready(self, step: Step) -> None:
         """Call this once the head or the loss has its scores."""

@@ -105,6 +105,8 @@ class Interceptor:
         try:
             if role == "evaluator":
                 self._passes[invocation] = self.path.start_pass(caller)
+            elif role == "bypass" and "head" not in caller.running:
+                self.path.check_bypass(caller)
             elif role in SCORING and self._scores_are_an_argument(role):
                 self._score(frame)
         except BaseException:
@@ -132,8 +134,8 @@ class Interceptor:
             claims.leave_head()
         if frame.role in SCORING:  # their arguments and results would keep a whole graph alive
             self.latest[frame.role] = Invocation.of(invocation.module)
-        if frame.role == "loss" and "head" in running:
-            frame.caller.returned["loss"] = invocation
+        if "head" in running:
+            frame.caller.returned[frame.role] = invocation
         elif frame.role == "head":
             frame.caller.returned.clear()
 

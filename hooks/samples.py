@@ -11,6 +11,7 @@ from torch.utils.data import DistributedSampler
 from pc_plugins.errors import InputError, PatchError
 from pc_plugins.hooks.context import Context
 from pc_plugins.scores.classes import Array
+from pc_plugins.scores.prompts import Prompts, difference
 from pc_plugins.scores.shard import Shard, world
 
 
@@ -30,6 +31,7 @@ class Samples:
     features: Tensor | None = None
     identities: Tensor | None = None
     """A number for each sample, by which to know it again."""
+    prompts: Prompts | None = None
 
     @classmethod
     def of(cls, logits: Tensor, context: Context, keeps_features: bool) -> "Samples":
@@ -42,12 +44,19 @@ class Samples:
             )
         if features is not None:
             features = features.detach().reshape(-1, features.shape[-1])
-        return cls(logits.detach().reshape(-1, logits.shape[-1]), None, features=features)
+        return cls(logits.detach().reshape(-1, logits.shape[-1]), None, features=features, prompts=context.prompts)
 
     @classmethod
     def join(cls, parts: Sequence["Samples"]) -> "Samples":
         """One after the other. Tensors that were made on several devices go to the first's."""
         device = parts[0].logits.device
+        for part in parts:
+            change = difference(parts[0].prompts, part.prompts)
+            if change:
+                raise PatchError(
+                    f"the prompts changed between batches, so a column is not one class: {change}. Score every batch "
+                    "against the prompts of all classes, and call clear() before you try others"
+                )
 
         def joined(name: str) -> Tensor | None:
             tensors = [getattr(part, name) for part in parts]
@@ -64,6 +73,7 @@ class Samples:
             changed_by=changed_by,
             features=joined("features"),
             identities=joined("identities"),
+            prompts=parts[0].prompts,
         )
 
     def each_once(self, ids: Tensor) -> "Samples":

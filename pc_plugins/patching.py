@@ -76,7 +76,8 @@ def patch(
     only_watches = not any(plugin.hooks & LOGIT_HOOKS for plugin in lineup.plugins)
     capture = Capture(keeps_unlabelled=only_watches, keeps_features=features)
     attached = [Plugin(capture, "capture"), *lineup.plugins]
-    path = ForwardPath(chosen, attached, lineup.seen(chosen, seen), names, keeps_features=features)
+    expected = [plugin for plugin in lineup.given if plugin.hooks & LOGIT_HOOKS]
+    path = ForwardPath(chosen, attached, lineup.seen(chosen, seen), names, keeps_features=features, expected=expected)
     patches = Patches(package)
     try:
         attach(path, patches, model)

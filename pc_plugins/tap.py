@@ -5,7 +5,7 @@ from dataclasses import replace
 from pc_plugins.errors import PatchError
 from pc_plugins.hooks.forward import ForwardPath
 from pc_plugins.hooks.patches import Patches
-from pc_plugins.hooks.plugin import EVAL, LOGIT_HOOKS
+from pc_plugins.hooks.plugin import EVAL
 from pc_plugins.hooks.ranks import Ballot
 from pc_plugins.hooks.samples import Samples
 from pc_plugins.plugins.capture import Capture
@@ -16,6 +16,9 @@ from pc_plugins.scores.scores import Scores
 from pc_plugins.scores.shard import world
 
 IN_TRAINING = "the model ran only in training mode: use eval() or torch.no_grad()"
+ELSEWHERE = (
+    "If the scores come from a submodule or another method, patch that submodule, or name the method in an adapter"
+)
 
 
 class Tap:
@@ -42,8 +45,9 @@ class Tap:
         self._capture = capture
         self._plugins = lineup.plugins
         self._metrics = lineup.offered("metric")
-        self._targets = " or ".join(dict.fromkeys(patches.attached))
-        self._expected = [plugin for plugin in lineup.given if plugin.hooks & LOGIT_HOOKS]
+        heads = [target for _, target in path.adapter.targets("head") if target in patches.attached]
+        self._targets = " or ".join(heads) or "forward"
+        self._expected = path.expected
         self._ballot = Ballot(", ".join(plugin.name for plugin in self._expected)) if self._expected else None
         self._is_on = True
 
@@ -97,6 +101,10 @@ class Tap:
         """Forget the samples that were captured outside an evaluator, such as those of a warm-up or an earlier pass."""
         self._announce_if_alone(self._capture.labelled)
         self._capture.clear()
+
+    def drop_unlabelled(self) -> None:
+        """Forget the samples that have no labels yet, such as those of a batch that is not to count."""
+        self._capture.drop_waiting()
 
     def remove(self) -> None:
         """Give the model back as it was. What was captured stays."""
@@ -168,13 +176,12 @@ class Tap:
         elif phase == "training" and self._path.version.evaluated and not self._path.version.trained:
             cause = "the model ran only in evaluation: use train(), with gradients on"
         else:
-            cause = (
-                f"no such call reached {self._targets}. If the scores come from a submodule or another method, "
-                "patch that submodule, or name the method in an adapter"
-            )
+            cause = f"no such call reached {self._targets}. {self.adapter.advice or ELSEWHERE}"
         return PatchError(f"the patch never acted: {idle.name} expected a forward pass in {phase}, but {cause}")
 
     def _nothing_captured(self) -> PatchError:
         if self._path.version.trained and not self._path.version.evaluated:
             return PatchError(f"no scores were captured, as {IN_TRAINING}")
+        if self.adapter.advice and not self._path.version.evaluated:
+            return PatchError(f"no scores were captured, as no call reached {self._targets}. {self.adapter.advice}")
         return PatchError("no scores were captured: call the model inside the patch, and label() after each batch")

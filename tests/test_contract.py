@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import adapter_examples
 import pytest
 import torch
+import vision_language
 from helpers import LOOKALIKES, REPOS, ROOT, checkout, ush
 
 import pc_plugins
@@ -23,7 +24,7 @@ def built(name, root, adapter=None):
 
 
 @pytest.mark.parametrize("real", [False, True], ids=["lookalike", "real"])
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if name not in vision_language.ADAPTERS.values()])
 class TestBuiltIn(AdapterContract):
     @pytest.fixture
     def example(self, name, real):
@@ -55,6 +56,14 @@ class TestBuiltIn(AdapterContract):
         scores = tap.scores()
         assert found == pytest.approx(ush(pc_eval_logits(scores.logits), scores)[:2], abs=1e-3)
         assert not calls[0].predictions.equal(calls[0].shipped)
+
+
+@pytest.mark.parametrize("family", vision_language.ADAPTERS)
+class TestVisionLanguage(AdapterContract):
+    @pytest.fixture
+    def example(self, family):
+        self.adapter = vision_language.ADAPTERS[family]
+        return vision_language.Tiny(family).example()
 
 
 class TestCadaVae(AdapterContract):

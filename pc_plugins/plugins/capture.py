@@ -46,6 +46,11 @@ class Capture:
         self._waiting: dict[threading.Thread, _Waiting] = {}
         self._earlier_unlabelled: Epoch | None = None
 
+    def drop_waiting(self) -> None:
+        """Forget the batches that have no labels."""
+        with self._lock:
+            self._waiting = {}
+
     @hookimpl
     def pc_eval_logits(self, logits: Tensor, context: Context) -> None:
         """Keep the batch until its labels come."""

@@ -19,6 +19,7 @@ class CorrectionPlugin:
     @hookimpl
     def pc_eval_logits(self, logits: Tensor, context: Context) -> Tensor:
         """The corrected logits."""
+        self.correction.check_prompts(context.prompts)
         key = logits.device, logits.dtype
         if key not in self._copies:
             self.correction.check_classes(logits.shape[-1], context.seen, context.class_names)
