@@ -9,6 +9,7 @@ from pc_plugins.errors import PluginError
 from pc_plugins.hooks.calls import Calls, Read
 from pc_plugins.hooks.launch import Launch, Shim
 from pc_plugins.scores.kinds import Kind, check_kind
+from pc_plugins.scores.scores import Metric
 
 Targets = str | Sequence[str]
 """One or more callables, each named `module:function` or `module:Class.method`."""
@@ -96,6 +97,7 @@ class Adapter:
         evaluator: One call of it is one pass over test samples.
         labels: That pass's labels.
         accuracy: What the evaluator found, to be checked against our own figure.
+        metrics: Figures that the repo's papers report, by name, as `pc_metrics` gives them. They join the report.
         training: Whether a call is training. By default: outside the evaluator, with gradients on, in training mode.
         when: Evaluation calls of the head for which this is false are left alone.
         skip: Inside these, everything is left alone.
@@ -136,6 +138,7 @@ class Adapter:
     evaluator: Targets = ()
     labels: Read | Batches | None = None
     accuracy: Read | None = None
+    metrics: Mapping[str, Metric] = field(default_factory=dict)
     training: Read | None = None
     when: Read | None = None
     skip: Targets = ()

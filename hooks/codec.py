@@ -82,7 +82,7 @@ class Codec:
         """Captured samples, with what is known of the classes."""
         assert self.columns
         seen = self.columns.known_seen()
-        return Scores(
+        scores = Scores(
             samples.logits,
             samples.labels,
             seen,
@@ -92,6 +92,8 @@ class Codec:
             captured=True,
             shard=Shard(samples.held),
         )
+        scores.metrics = self.adapter.metrics
+        return scores
 
     def _columns(self, caller: Caller, scores: Tensor) -> Columns:
         key = scores.shape[-1], scores.device

@@ -94,7 +94,7 @@ class Tap:
             PatchError: If nothing was captured, or not one whole evaluation.
         """
         scores = self._path.codec.as_scores(self._samples(local))
-        scores.metrics = self._metrics
+        scores.metrics = {**scores.metrics, **self._metrics}
         return scores
 
     def clear(self) -> None:

@@ -129,3 +129,29 @@ def psvma():
 
     logits = model(features, seen_att=att, att_all=att)
     return Example(model, evaluate, logits, labels, SEEN, loss)
+
+
+def dassl():
+    from dassl.engine.trainer import SimpleTrainer
+    from yacs.config import CfgNode
+
+    features, labels, *_ = rows(240, 8)
+
+    class Trainer(SimpleTrainer):
+        def build_data_loader(self):
+            self.test_loader = DataLoader([{"img": x, "label": y} for x, y in zip(features, labels, strict=True)], 50)
+            self.num_classes, self.lab2cname = 6, None
+
+        def build_model(self):
+            self.model = self._models["model"] = nn.Linear(8, 6)
+
+    test = {"EVALUATOR": "Classification", "SPLIT": "test", "PER_CLASS_RESULT": False, "COMPUTE_CMAT": False}
+    cfg = {"DATASET": {"SUBSAMPLE_CLASSES": "all"}, "TEST": test, "OPTIM": {"MAX_EPOCH": 1}, "OUTPUT_DIR": ""}
+    trainer = Trainer(CfgNode(cfg | {"USE_CUDA": False, "VERBOSE": False}))
+
+    def evaluate():
+        trainer.test()
+        hits = torch.tensor(trainer.evaluator._y_pred) == labels  # noqa: SLF001
+        return hits[labels >= 3].float().mean(), hits[labels < 3].float().mean()
+
+    return Example(trainer, evaluate, trainer.model(features), labels, [0, 1, 2])

@@ -19,7 +19,7 @@ from pc_plugins.scores.order import canonical_order
 ROOT = Path(__file__).parents[1]
 LOOKALIKES = ROOT / "tests" / "lookalikes"
 REPOS = {"ce-gzsl": "CE-GZSL", "tf-vaegan": "tfvaegan", "transzero": "TransZero", "psvma": "PSVMA"}
-REPOS["transzero-test"] = "TransZero-test"
+REPOS |= {"transzero-test": "TransZero-test", "dassl": "Dassl.pytorch"}
 METHODS = ["none", "cs", "pc", "match", "refine"]
 
 

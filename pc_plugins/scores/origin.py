@@ -27,7 +27,8 @@ def script_origin(record: Mapping[str, Any], sigma: float | None, training_plugi
     if data and "dataroot" not in config:  # where a script has that option, its own name is the one in force
         own_name = folder_name(data)
     changes = training_plugins if sigma is None else [f"ZLA σ={sigma:g}", *training_plugins[1:]]  # ZLA acts first
-    return Origin(record.get("adapter"), str(own_name) if own_name else None, variant_of(*changes))
+    model = record.get("model") or record.get("adapter")  # one adapter may serve many models
+    return Origin(model, str(own_name) if own_name else None, variant_of(*changes))
 
 
 def training_origin(name: str, data: str, recipe: Mapping[str, Any], source: Origin | None) -> Origin:

@@ -1,0 +1,5 @@
+import torch
+
+
+def load_checkpoint(fpath):
+    return torch.load(fpath)
