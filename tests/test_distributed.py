@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import report_in, simulated, training
+from helpers import ROOT, report_in, simulated, training
 
 import pc_plugins
 
@@ -27,7 +27,8 @@ def torchrun(folder, *args):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     ranks = "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"
-    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "PYTHONPATH": str(SCRIPT.parent)}
+    path = os.pathsep.join(map(str, [SCRIPT.parent, ROOT]))
+    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "PYTHONPATH": path}
     command = [sys.executable, "-m", "torch.distributed.run", *ranks, *map(str, args)]
     subprocess.run(command, cwd=folder, env=os.environ | loopback, check=True, timeout=300)
 

@@ -13,7 +13,7 @@ from helpers import ROOT
 import pc_plugins
 
 LAYERS = """errors machine scores hooks methods evaluation files reports adapters plugins tap patching rendering
-fitting comparison request results training demo images testing runner finder cli __main__""".split()  # noqa: SIM905
+fitting comparison lightning request results training demo images testing runner finder cli __main__""".split()  # noqa: SIM905
 PUBLIC = {
     node.names[0].name: f"pc_plugins.{node.module}"
     for node in ast.parse((ROOT / "pc_plugins/__init__.pyi").read_text()).body
