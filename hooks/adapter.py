@@ -62,14 +62,14 @@ class Batches:
     """Labels that come with each batch of a loader.
 
     Attributes:
-        loader: The path of the loader among the evaluator's arguments.
+        loader: The path of the loader among the evaluator's arguments, or the paths of several.
         item: The labels' position or key in a batch.
 
     Example:
         >>> labels = Batches("evaluator.loader", 1)
     """
 
-    loader: str
+    loader: str | Sequence[str]
     item: int | str
 
 

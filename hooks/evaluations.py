@@ -27,8 +27,13 @@ def own_figures(labels: Tensor, predictions: Tensor, seen: Tensor | None) -> lis
 
 
 def is_among(returned: float, figures: Iterable[float]) -> bool:
-    """Whether it is one of these fractions, perhaps in percent."""
-    return any(abs(figure - returned / unit) <= TOLERANCE for figure in figures for unit in (1, 100))
+    """Whether it is one of these fractions, perhaps in percent, and perhaps rounded to a tenth of a point."""
+
+    def gives(figure: float, unit: int) -> bool:
+        is_rounded = abs(round(figure, 3) - returned / unit) < 1e-9
+        return is_rounded or abs(figure - returned / unit) <= TOLERANCE
+
+    return any(gives(figure, unit) for figure in figures for unit in (1, 100))
 
 
 class Evaluations:

@@ -33,8 +33,10 @@ class EvaluatorPass:
         self._drawn_labels: list[Tensor] = []
         self._labels_come_with_scores = isinstance(adapter.labels, str) and adapter.labels.startswith("head.")
         if isinstance(adapter.labels, Batches):
-            loader = caller.read("labels", adapter.labels.loader)
-            caller.write(adapter.labels.loader, _NotingLoader(loader, adapter.labels.item, self._drawn_labels.append))
+            paths = adapter.labels.loader
+            for path in [paths] if isinstance(paths, str) else paths:
+                noting = _NotingLoader(caller.read("labels", path), adapter.labels.item, self._drawn_labels.append)
+                caller.write(path, noting)
 
     def add(self, caller: Caller, position: int, samples: Samples, known_by: Tensor | None) -> None:
         """Note one batch, while its call of the head is in progress."""

@@ -43,6 +43,10 @@ def evaluate(model, x, y, gamma=0.75):
     predictions = torch.cat(predictions)
     return {result}
 
+def both(model, first, second):
+    found = [zip(*[(model(x)[0].argmax(1), y) for x, y in loader]) for loader in (first, second)]
+    return [per_class(*map(torch.cat, one)) for one in found]
+
 model = Net()
 optimizer = torch.optim.Adam(model.parameters(), {rate})
 for epoch in range(4):
@@ -112,6 +116,27 @@ PROVED = {
         {"forward": "z = a.clone(); z[:, seen] -= 1; z[:, unseen] += 2; return z.log_softmax(1), b"},
         "bias=lambda at: -3.0",
     ),
+    "a calibration through a view": (
+        {
+            "init": "self.seen = seen; self.gamma = 2",
+            "forward": "z = a.clone(); [z[:, c].sub_(2) for c in seen]; return z, b",
+        },
+        'bias=lambda at: -float(at.read("head.self.gamma"))',
+    ),
+    "a calibration by where": ({"forward": "return (a - 1).where(torch.isin(torch.arange(12), seen), a), b"}, "-1.0"),
+    "a calibration that the script sweeps": (
+        {
+            "init": "self.seen = seen; self.gamma = 0",
+            "forward": "z = a.clone(); z[:, seen] -= self.gamma; return z, b",
+            "evaluation": "for model.gamma in 0, 3, 1: " + PLAIN["evaluation"],
+        },
+        "head.self.gamma",
+    ),
+    "a rounded figure": ({"result": "round(100 * per_class(predictions, y), 1)"}, "accuracy="),
+    "both loaders in one call": (
+        {"evaluation": "both(model, *(DataLoader(TensorDataset(*one), 32) for one in (test_seen, test_unseen)))"},
+        'Batches(["evaluator.first", "evaluator.second"], 1)',
+    ),
     "distances": ({"forward": "return 30 - a, b", "predict": "predictions.append(out[0].argmin(1))"}, "distances"),
     "only the unseen classes are named": ({"init": "self.novel = unseen"}, "head.self.novel"),
     "no classes are named": ({"init": "pass"}, "seen=lambda at: [0, 2, 3, 5, 6, 8, 9, 11]"),
@@ -151,6 +176,14 @@ UNPROVED = {
     "seen classes that the loss contradicts": (
         {"init": "self.seen = torch.arange(8)", "evaluation": f"evaluate(model, {BOTH})"},
         "which classes are seen",
+    ),
+    "a part of the seen classes": (
+        {"init": "self.train_classes = seen[:6]", "evaluation": f"evaluate(model, {BOTH})"},
+        "which classes are seen",
+    ),
+    "validation samples too": (
+        {"evaluation": "[evaluate(model, x + shift, y) for x, y in (test_seen, test_unseen) for shift in (0, 0.3)]"},
+        "two sets of unseen samples",
     ),
     "only one group": ({"evaluation": "evaluate(model, *test_seen)"}, "only one group"),
     "a figure for each batch": (
@@ -220,7 +253,7 @@ def test_the_finders_draft_runs_an_unknown_script(cli):
 
 def test_the_finder_sees_through_training_in_a_constructor(cli, xlsa):
     args = f"--dataroot={xlsa.parent}", "--dataset=TOY", "--nclass_all=12", "--nepoch=1000"
-    draft = cli("find", LOOKALIKES / "CE-GZSL/CE_GZSL.py", *args).out
+    draft = cli("find", "--seconds=20", LOOKALIKES / "CE-GZSL/CE_GZSL.py", *args).out
     for part in (
         "LINEAR_LOGSOFTMAX.forward",
         "CLASSIFIER.val_gzsl",

@@ -77,32 +77,39 @@ def _scores(proof: Proof) -> str:
 
 
 def _calibration_lines(proof: Proof) -> list[str]:
-    """`bias` is what the head itself added to one group's columns, and `later_bias` what the evaluator did."""
+    """`bias` is what had been added to one group's columns at the head, and `later_bias` what the evaluator adds."""
     place = proof.head.place
-    passes = [fit.done for fit in proof.fits]
-    inside = proof.head.calibration(passes[-1])
-    value = amount(inside, proof.seen.mask) if inside else None
-    sources = {}
-    if inside and value:
-        sources["bias"] = amount_source(value, [inside], passes, place, roles=1)
-    elif _hides_a_calibration(proof):
+    seen = proof.seen.mask
+    inside = {fit.done: proof.head.calibration(fit.done) for fit in proof.fits}
+    later = {fit.done: fit.reading.later for fit in proof.fits}
+    if any(amount(shift, seen) is None for shift in inside.values()):
+        raise Unproved(f"the scores of {place.target} are shifted by what is not one offset on the seen classes")
+    if not any(inside.values()) and _hides_a_calibration(proof):
         raise Unproved(f"{place.target} calibrates its scores in a way that cannot be taken out again")
-    later = [fit.reading.later for fit in proof.fits if fit.reading.later]
-    if later:
-        sources["later_bias"] = amount_source(proof.later, later, passes, place, roles=2)
-    return [
-        f"{field}={_read(source)}," + (_CONSTANT if re.fullmatch(r"lambda at: [-\d.e]+", source) else "")
-        for field, source in sources.items()
-    ]
+    lines = []
+    for field, shifts, roles in ("bias", inside, 1), ("later_bias", later, 2):
+        if any(shifts.values()):
+            source = amount_source(shifts, seen, place, roles)
+            if source is None:
+                raise Unproved(
+                    "the calibration differs between passes, so it is not one offset on the seen classes, and no "
+                    "argument or attribute holds it"
+                )
+            lines.append(
+                f"{field}={_read(source)}," + (_CONSTANT if re.fullmatch(r"lambda at: [-\d.e]+", source) else "")
+            )
+    return lines
 
 
 def _hides_a_calibration(proof: Proof) -> bool:
     """Whether the scores rank the classes as a calibration's result did, as they do after a softmax or a scale."""
     stream = proof.fits[-1].done.streams[proof.head.place]
-    for shift in stream.shifts:
-        if len(shift.offset) == proof.head.place.width and amount(shift, proof.seen.mask):
-            ours = stream.matrix[: len(shift.result)].float()
-            if ranks_alike(shift.result, ours) and not ranks_alike(shift.result - shift.offset, ours):
+    for step in stream.steps:
+        shift = stream.calibration(step.rows)
+        if shift and amount(shift, proof.seen.mask):
+            calibrated = step.rows.float().cpu()
+            ours = stream.matrix[: len(calibrated)].float()
+            if ranks_alike(calibrated, ours) and not ranks_alike(calibrated - shift.offset, ours):
                 return True
     return False
 
@@ -127,11 +134,14 @@ def _evaluator_lines(fits: Sequence[Fit]) -> list[str]:
 def _labels(fits: Sequence[Fit]) -> str:
     """One way to the labels that holds in every pass, or one for each evaluator that fails in the others."""
     ways = list(dict.fromkeys(fit.where for fit in fits))
-    if len(ways) == 1 and isinstance(ways[0], tuple):
-        loader, item = ways[0]
-        return f'pc_plugins.Batches("{loader}", {item!r})'.replace("'", '"')
-    paths = [way for way in ways if isinstance(way, str)]
-    are_exclusive = all(sum(path in fit.done.around.vectors for path in paths) == 1 for fit in fits)
-    if len(paths) < len(ways) or (len(paths) > 1 and not are_exclusive):
+    paths, item = ways[0]
+    if len(ways) == 1 and item is not None:
+        loaders = paths[0] if len(paths) == 1 else list(paths)
+        return f"pc_plugins.Batches({loaders!r}, {item!r})".replace("'", '"')
+    if len(ways) == 1 and len(paths) > 1:
+        return f"lambda at: [int(label) for path in {paths!r} for label in at.read(path)]".replace("'", '"')
+    vectors = [way.paths[0] for way in ways if len(way.paths) == 1 and way.item is None]
+    are_exclusive = all(sum(path in fit.done.around.vectors for path in vectors) == 1 for fit in fits)
+    if len(vectors) < len(ways) or (len(vectors) > 1 and not are_exclusive):
         raise Unproved("the evaluator finds its labels in another place in each pass")
-    return f'"{" or ".join(paths)}"'
+    return f'"{" or ".join(vectors)}"'

@@ -16,8 +16,11 @@ from pc_plugins.plugins import registry
 from pc_plugins.runner.ending import INTERRUPTED, exit_status
 from pc_plugins.runner.stage import shimmed
 
+PATIENCE = 0.1
+"""The share of its time for which a script runs on after a draft is proved. It may yet reach another evaluator."""
 KEPT_ROUNDS = 2
 """Of each function that returns figures, the passes of so many rounds are kept."""
+_STOPPED = "\nThe script was stopped there. Check that these passes are over its test set, and not for validation."
 
 
 def _import_root(model: object) -> Path:
@@ -34,7 +37,7 @@ class Finder(Watcher):
     Args:
         where: The repo's folder, or a model that the repo defines. The draft is named after the folder.
         seconds: If given, the watched code is stopped with a `KeyboardInterrupt` at its first training step after
-            this long, or after a draft is proved.
+            this long. Once a draft is proved, a tenth of that is enough.
 
     Attributes:
         root: That folder.
@@ -51,7 +54,9 @@ class Finder(Watcher):
         super().__init__()
         folder = where if isinstance(where, str | Path) else _import_root(where)
         self.root = Path(folder).resolve()
-        self.deadline = None if seconds is None else time.monotonic() + seconds
+        self.seconds = seconds
+        self.has_stopped = False
+        self._started = time.monotonic()
         self.shims = ["pc_plugins.cpu_fallback"]
         self.failure: str | None = None
 
@@ -65,7 +70,7 @@ class Finder(Watcher):
             A line for each, with the proved scores first.
         """
         with suppress(Unproved):
-            return listing(self.passes, self._proof())
+            return listing(self.passes, self._proof()) + (_STOPPED if self.has_stopped else "")
         return listing(self.passes, None)
 
     def declaration(self) -> str:
@@ -87,14 +92,17 @@ class Finder(Watcher):
         """Forget old passes, and stop the code once enough is known. `ends_round` says that it has just evaluated."""
         if ends_round:
             self._forget_old_rounds()
-        if self.deadline is None:
+        if self.seconds is None:
             return
-        if time.monotonic() > self.deadline:
+        taken = time.monotonic() - self._started
+        if taken > self.seconds:
+            self.has_stopped = True
             self.failure = "the time was up (--seconds)"
             raise KeyboardInterrupt
-        if ends_round:
+        if ends_round and taken > PATIENCE * self.seconds:
             with suppress(Unproved):
                 self.declaration()
+                self.has_stopped = True
                 raise KeyboardInterrupt
 
     def _proof(self) -> Proof:

@@ -1,5 +1,6 @@
 """Which classes are seen, and where a calibration's amount comes from."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from pc_plugins.scores.classes import seen_mask
 
 _SEEN = re.compile(r"(?<!un)seen|train|base|source")
 _UNSEEN = re.compile(r"unseen|novel")
+_OFFSET = re.compile(r"bias|gamma|calib|stack|offset|lam")
 _COUNT = re.compile(r"(n|num|count)_?(seen|base|train_?class)|(seen|base)\w*_(num|count)")
 
 
@@ -58,9 +60,9 @@ def _divides(seen: Tensor, labels: Sequence[Tensor]) -> bool:
 
 
 def _fits_the_loss(seen: Tensor, in_loss: set[int]) -> bool:
-    """The loss has had only seen classes or, with generated samples, more classes than are seen."""
+    """The loss has had only seen classes or, with generated samples, all."""
     classes = set(seen.nonzero()[:, 0].tolist())
-    return in_loss <= classes or len(in_loss) > len(classes)
+    return in_loss <= classes or len(in_loss) == len(seen)
 
 
 def _preference(source: str) -> tuple[bool, bool, bool, int, int]:
@@ -106,40 +108,42 @@ def _from_partition(
         yield Seen(seen_mask(sorted(seen[0]), width), f"lambda at: {sorted(seen[0])}", is_literal=True)
 
 
-def amount(shift: Shift, seen: Tensor) -> float | None:
+def amount(shift: Shift | None, seen: Tensor) -> float | None:
     """What a shift adds to the seen columns against the others, or None if it moves other columns."""
+    if shift is None:
+        return 0.0
     is_high = shift.offset > (shift.offset.min() + shift.offset.max()) / 2
     if not (is_high.equal(seen) or is_high.equal(~seen)):
         return None
     return float(shift.offset[seen].mean() - shift.offset[~seen].mean())
 
 
-def is_close(first: float, second: float) -> bool:
-    """Whether two amounts are one, but for rounding."""
-    return abs(first - second) <= 2e-3 * max(abs(first), abs(second))
-
-
-def amount_source(value: float, shifts: Sequence[Shift], passes: Sequence[Pass], place: Place, roles: int) -> str:
-    """How an adapter reads an offset on the seen columns: the vector that was added, a number, or a constant.
+def amount_source(shifts: Mapping[Pass, Shift | None], seen: Tensor, place: Place, roles: int) -> str | None:
+    """How an adapter reads each pass's offset on the seen columns: a vector that was added, a number, or a constant.
 
     `roles` is 1 to look only around the head, and 2 to look around the evaluator too.
     """
-    operands = {address for shift in shifts for address in shift.operands}
-    for around in _around(passes[-1], place)[:roles]:
+    found = [shift for shift in shifts.values() if shift]
+    noise = max(shift.noise for shift in found)
+    operands = {address for shift in found for address in shift.operands}
+    amounts = [amount(shift, seen) or 0.0 for shift in shifts.values()]
+    offers = [dict(_offsets(_around(done, place)[:roles], seen, operands)) for done in shifts]
+    for source in offers[-1]:
+        if all(abs(one.get(source, math.inf) - value) <= noise for one, value in zip(offers, amounts, strict=True)):
+            return source
+    return f"lambda at: {float(f'{amounts[0]:.4g}')}" if max(amounts) - min(amounts) <= noise else None
+
+
+def _offsets(surroundings: list[Surroundings], seen: Tensor, operands: set[int]) -> Iterator[tuple[str, float]]:
+    """Whatever may hold a calibration, with its amount."""
+    for around in surroundings:
         for path, vector in around.vectors.items():
-            was_added = around.addresses[path] in operands or not operands
-            if (
-                was_added
-                and vector.shape == shifts[0].offset.shape
-                and vector.float().allclose(shifts[0].offset, 1e-2, 1e-3)
-            ):
-                return path
-    numbers = [
-        {path: x for around in _around(done, place)[:roles] for path, x in around.numbers.items()} for done in passes
-    ]
-    for sign, factor in ("-", -1), ("", 1):
-        paths = [path for path in numbers[0] if all(is_close(factor * one.get(path, 0), value) for one in numbers)]
-        called_so = [path for path in paths if re.search("bias|gamma|calib|stack|offset|lam", path.lower())]
-        if len(called_so) == 1:
-            return f'lambda at: {sign}float(at.read("{called_so[0]}"))'
-    return f"lambda at: {float(f'{value:.4g}')}"
+            was_used = around.addresses[path] in operands or not operands
+            is_offset = vector.shape == seen.shape and vector.is_floating_point()
+            if was_used and is_offset and all(len(vector[group].unique()) == 1 for group in (seen, ~seen)):
+                yield path, float(vector[seen][0] - vector[~seen][0])
+    for around in surroundings:
+        for path, number in around.numbers.items():
+            if _OFFSET.search(path.lower()):
+                yield f'lambda at: -float(at.read("{path}"))', -number
+                yield f'lambda at: float(at.read("{path}"))', number

@@ -30,13 +30,13 @@ class Head(NamedTuple):
         return torch.stack([weight * done.streams[place].matrix for place, weight in self.parts]).sum(0)
 
     def calibration(self, done: Pass) -> Shift | None:
-        """All that its call added to its scores, as one shift."""
-        shifts = [(shift, weight) for place, weight in self.parts for shift in done.streams[place].calibration()]
+        """All that had been added to its scores, as one shift."""
+        parts = [(done.streams[place].calibration(), weight) for place, weight in self.parts]
+        shifts = [(shift, weight) for shift, weight in parts if shift]
         if not shifts:
             return None
         offset = torch.stack([weight * shift.offset for shift, weight in shifts]).sum(0)
-        operands = frozenset(address for shift, _ in shifts for address in shift.operands)
-        return shifts[0][0]._replace(offset=offset, operands=operands)
+        return Shift(offset, shifts[0][0].noise, frozenset().union(*(shift.operands for shift, _ in shifts)))
 
 
 class Reading(NamedTuple):
@@ -104,7 +104,7 @@ def readings(head: Head, done: Pass) -> list[Reading]:
     found = []
     for matrix in predicted:
         shift = Shift.between(scores, matrix)
-        if shift:
+        if shift and shift.is_calibration:
             found.append(Reading(sign * matrix.float(), shift, True))
     predictions = (sign * scores).argmax(1)
     agrees = any(predictions.equal(matrix.argmax(1)) for matrix in _judged(done, scores.shape))

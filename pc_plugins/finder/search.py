@@ -9,9 +9,9 @@ from torch import Tensor
 
 from pc_plugins.errors import PatchError, some
 from pc_plugins.finder.figures import Match, is_above_chance, match
-from pc_plugins.finder.groups import Seen, amount, is_close, seen_candidates
+from pc_plugins.finder.groups import Seen, amount, seen_candidates
 from pc_plugins.finder.heads import Head, Reading, heads_in, readings
-from pc_plugins.finder.passes import Labels, Pass, Shift
+from pc_plugins.finder.passes import Labels, Pass
 
 
 class Unproved(PatchError):
@@ -35,8 +35,6 @@ class Proof:
     head: Head
     seen: Seen
     fits: list[Fit]
-    later: float
-    """What the evaluator adds to the seen columns."""
 
 
 def prove(passes: Sequence[Pass], trained: Mapping[int, set[int]]) -> Proof:
@@ -50,18 +48,20 @@ def prove(passes: Sequence[Pass], trained: Mapping[int, set[int]]) -> Proof:
         Unproved: If that fails.
     """
     if not passes:
-        raise Unproved("no function returned a figure from scores that it computed, so the script made no evaluation")
+        raise Unproved(
+            "no function returned a figure from scores that it computed, and one that prints it cannot be checked"
+        )
     heads = list(dict.fromkeys(head for done in passes for head in heads_in(done)))
     if not heads:
-        raise Unproved(f"the labels of {_names(passes)} are neither among its arguments nor in a loader that is")
+        raise Unproved(
+            f"no argument of {_names(passes)}, and no loader that is one, has a label for each row of scores"
+        )
     fits = {head: _evaluations(_fits(head, passes, trained)) for head in heads}
-    explained = {fit.done for its_fits in fits.values() for fit in its_fits}
-    if not explained:
-        raise Unproved(f"no matrix, and no weighted sum of two, gives a figure that {_names(passes)} returned")
-
     informative = [
         fit.done for its_fits in fits.values() for fit in its_fits if is_above_chance(fit.reading.scores, fit.labels)
     ]
+    if not informative and (not any(fits.values()) or any(_has_learnt(head, passes[-1]) for head in heads)):
+        raise Unproved(f"no matrix, and no weighted sum of two, gives the figures that {_names(passes)} returned")
     if not informative:
         raise Unproved(
             "no evaluation was above chance, where any scores give the same figures: let it train for longer"
@@ -69,6 +69,11 @@ def prove(passes: Sequence[Pass], trained: Mapping[int, set[int]]) -> Proof:
     held_out = max(informative, key=passes.index)
     head = _choose({head: its_fits for head, its_fits in fits.items() if its_fits}, held_out, passes)
     return _check(head, fits[head], held_out, passes, trained)
+
+
+def _has_learnt(head: Head, done: Pass) -> bool:
+    found = readings(head, done)
+    return any(is_above_chance(one.scores, labels) for one in found for labels in done.labels(head.place).values())
 
 
 def _names(passes: Sequence[Pass]) -> str:
@@ -152,8 +157,9 @@ def _handiness(head: Head, fits: list[Fit]) -> tuple[int, ...]:
     place = head.place
     done = fits[-1].done
     is_calibrated_later = any(fit.reading.later for fit in fits)
-    streams = [done.streams[part] for part, _ in head.parts]
-    is_bypassed = is_calibrated_later and any(stream.shifts and not stream.calibration() for stream in streams)
+    beside = [one for other, one in done.streams.items() if other.target == place.target and not other.is_prediction]
+    has_raw_part = not all(done.streams[part].calibration() for part, _ in head.parts)
+    is_bypassed = is_calibrated_later and has_raw_part and any(stream.calibration() for stream in beside)
     return (
         not is_bypassed,  # its call also made the calibrated scores, and the evaluator reads those
         is_calibrated_later,
@@ -192,14 +198,28 @@ def _check(
     for seen in seen_candidates([fit.done for fit in fits], labels, head.place, trained):
         refits = [_fit(head, fit.done, seen.mask) or fit for fit in fits]
         left = [(fit.done, path) for fit in refits for path in fit.match.unexplained]
-        amounts = [
-            amount(fit.reading.later, seen.mask) if isinstance(fit.reading.later, Shift) else 0.0 for fit in refits
-        ]
         if left:
             done, path = left[0]
             problem = f"{what} does not give {done.figures[path]:.4g}, which {done.target} returned as its {path[10:]}"
-        elif amounts[0] is None or not all(one is not None and is_close(one, amounts[0]) for one in amounts):
-            problem = f"the evaluator shifts {what} by what is not one offset on the seen classes, alike in every pass"
+        elif any(amount(fit.reading.later, seen.mask) is None for fit in refits):
+            problem = f"the evaluator shifts {what} by what is not one offset on the seen classes"
         else:
-            return Proof(head, seen, refits, amounts[0])
+            _check_one_test_set(head, refits, seen.mask)
+            return Proof(head, seen, refits)
     raise Unproved(problem)
+
+
+def _check_one_test_set(head: Head, fits: list[Fit], seen: Tensor) -> None:
+    """`run` cannot tell validation samples from test samples where one model meets both, time after time."""
+    largest: dict[tuple[int, int | None], Tensor] = {}
+    for fit in sorted(fits, key=lambda fit: -len(fit.labels)):
+        scores = fit.reading.scores[~seen[fit.labels]][:, ~seen]
+        is_alone = {one.done.round for one in fits if one.done.target == fit.done.target} == {fit.done.round}
+        if len(scores) and scores.shape[1] > 1 and not (is_alone and len({one.done.target for one in fits}) > 1):
+            gaps = scores[:, 1] - scores[:, 0]  # no calibration changes them
+            known = largest.setdefault((fit.done.round, fit.done.modules.get(head.place.target)), gaps)
+            if (gaps[:100, None] - known).abs().amin(1).median() > 1e-4 * known.std():
+                raise Unproved(
+                    f"{fit.done.target} evaluates two sets of unseen samples, and which is the test set is not known: "
+                    "run the script with only one, or leave the other out with the adapter's `when`"
+                )

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils.data import DataLoader
 
-from pc_plugins.finder.passes import Batch, Pass, Place, Shift, Stream
+from pc_plugins.finder.passes import ROWS, Batch, Labels, Pass, Place, Step, Stream
 from pc_plugins.finder.reachable import Surroundings, as_number, as_vector, values_in
 
 LIBRARIES = {
@@ -32,9 +32,10 @@ LIBRARIES |= {"h5py", "tqdm", "sympy", "wrapt", "pytest", "_pytest", "pluggy", "
 PLAIN_HEADS = {"torch.nn.modules.container:Sequential.forward", "torch.nn.modules.linear:Linear.forward"}
 MOST_VALUES = 2**29
 """So many are kept of one evaluation."""
+MOST_STEPS = 100
+"""A calibration is looked for among so many operations before a matrix."""
 
 _PREDICTING = {"argmax", "max", "topk", "argsort", "sort", "argmin", "min"}
-_SHIFTING = {"add", "sub", "add_", "sub_", "__add__", "__sub__", "__radd__", "__iadd__", "__isub__", "__setitem__"}
 _LOSSES = {"cross_entropy", "nll_loss"}
 
 
@@ -65,7 +66,7 @@ class _Loss(NamedTuple):
 class _Log:
     """Everything since the latest training step."""
 
-    entries: list[tuple[Place, Batch] | Shift | _Drawn | _Loss] = field(default_factory=list)
+    entries: list[tuple[Place, Batch] | Step | _Drawn | _Loss] = field(default_factory=list)
     arguments: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Those of the latest call of each function that handled a matrix."""
     values: int = 0
@@ -153,7 +154,7 @@ class Watcher(TorchFunctionMode):
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         arguments = {name: frame.f_locals.get(name) for name in names}
         matrices = {f"head.{name}": value for name, value in arguments.items() if _is_matrix(value)}
-        self._note_matrices(target, matrices, arguments, [])
+        self._note_matrices(target, matrices, arguments)
         self._calls[frame] = _Call(target, arguments, len(self._log.entries), self._step, callers)
 
     def _close(self, call: _Call, result: object) -> None:
@@ -165,13 +166,9 @@ class Watcher(TorchFunctionMode):
         if any(figure is not None for figure in figures.values()) and any(type(entry) is tuple for entry in entries):
             self.passes.append(self._pass(call, entries, {path: x for path, x in figures.items() if x is not None}))
         matrices = {f"head.{path}": value for path, value in values.items() if _is_matrix(value)}
-        self._note_matrices(
-            call.target, matrices, call.arguments, [entry for entry in entries if isinstance(entry, Shift)]
-        )
+        self._note_matrices(call.target, matrices, call.arguments)
 
-    def _note_matrices(
-        self, target: str, matrices: Mapping[str, Tensor], arguments: dict[str, Any], shifts: list[Shift]
-    ) -> None:
+    def _note_matrices(self, target: str, matrices: Mapping[str, Tensor], arguments: dict[str, Any]) -> None:
         if not matrices or self._log.values > MOST_VALUES:
             return
         self._log.arguments[target] = arguments
@@ -180,13 +177,20 @@ class Watcher(TorchFunctionMode):
         for path, matrix in matrices.items():
             self._log.values += matrix.numel()
             self.widths.setdefault((target, path), set()).add(matrix.shape[-1])
-            batch = Batch(matrix.detach().flatten(0, -2).clone(), labels, shifts)
+            batch = Batch(matrix.detach().flatten(0, -2).clone(), labels)
             self._log.entries.append((Place(target, path, matrix.shape[-1]), batch))
 
     def _pass(self, call: _Call, entries: Sequence[Any], figures: dict[str, float]) -> Pass:
         batches: dict[Place, list[Batch]] = {}
-        for place, batch in (entry for entry in entries if type(entry) is tuple):
-            batches.setdefault(place, []).append(batch)
+        steps: list[Step] = []
+        before: dict[Place, list[Step]] = {}
+        for entry in entries:
+            if isinstance(entry, Step):
+                steps.append(entry)
+            elif type(entry) is tuple:
+                place, batch = entry
+                batches.setdefault(place, []).append(batch)
+                before.setdefault(place, steps[-MOST_STEPS:])
         around = Surroundings.of(call.arguments, "evaluator", depth=3)
         heads = {place.target: self._log.arguments[place.target] for place in batches}
         drawn = [entry for entry in entries if isinstance(entry, _Drawn)]
@@ -196,7 +200,7 @@ class Watcher(TorchFunctionMode):
             round=self._step,
             figures=figures,
             has_loss=any(isinstance(entry, _Loss) for entry in entries),
-            streams={place: Stream.of(its_batches) for place, its_batches in batches.items()},
+            streams={place: Stream.of(its_batches, before[place]) for place, its_batches in batches.items()},
             around=around,
             around_heads={target: Surroundings.of(arguments, "head", depth=2) for target, arguments in heads.items()},
             modules={target: id(arguments["self"]) for target, arguments in heads.items() if "self" in arguments},
@@ -217,24 +221,15 @@ class Watcher(TorchFunctionMode):
             self._step += 1
             self._log = _Log()
         elif args and _is_matrix(args[0]):
-            if operation in _SHIFTING:
-                return self._shifted(func, args, kwargs)
             if operation in _PREDICTING and _takes_predictions(operation, args[0], [*args[1:], *kwargs.values()]):
                 self._note_predictions(operation, args[0])
             elif operation in _LOSSES and len(args) > 1:
                 self._note_loss(args[0], args[1])
-        return func(*args, **kwargs)
-
-    def _shifted(self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """Run an addition or an assignment, and note it if it moves some columns by one amount."""
-        before = args[0].detach().flatten(0, -2)[:2].clone()
         result = func(*args, **kwargs)
-        after = args[0] if result is None else result
-        if isinstance(after, Tensor) and after.shape == args[0].shape:
-            operands = frozenset(operand.data_ptr() for operand in args[1:] if _has_storage(operand))
-            shift = Shift.between(before, after.detach().flatten(0, -2)[:2], operands)
-            if shift:
-                self._log.entries.append(shift)
+        changed = args[0] if operation == "__setitem__" else result
+        if _is_matrix(changed) and not isinstance(changed, torch.nn.Parameter):
+            operands = frozenset(operand.data_ptr() for operand in args if _has_storage(operand))
+            self._log.entries.append(Step(changed.detach().flatten(0, -2)[:ROWS].clone(), operands))
         return result
 
     def _note_predictions(self, operation: str, scores: Tensor) -> None:
@@ -244,7 +239,7 @@ class Watcher(TorchFunctionMode):
             frame = frame.f_back
         if frame:
             call = self._calls[frame]
-            self._note_matrices(call.target, {f"argmax {frame.f_lasti} {operation}": scores}, call.arguments, [])
+            self._note_matrices(call.target, {f"argmax {frame.f_lasti} {operation}": scores}, call.arguments)
 
     def _note_loss(self, scores: Tensor, labels: Tensor) -> None:
         self._log.entries.append(_Loss())
@@ -272,7 +267,7 @@ def _labels_in(batch: object) -> dict[int | str, Tensor]:
     return {key: vector for key, vector in vectors.items() if vector is not None}
 
 
-def _drawn_labels(loaders: Mapping[str, object], drawn: list[_Drawn]) -> dict[tuple[str, int | str], Tensor]:
+def _drawn_labels(loaders: Mapping[str, object], drawn: list[_Drawn]) -> dict[Labels, Tensor]:
     """For each loader among the arguments, and each item of its batches that may be labels."""
     found = {}
     for path, loader in loaders.items():
@@ -282,5 +277,5 @@ def _drawn_labels(loaders: Mapping[str, object], drawn: list[_Drawn]) -> dict[tu
             batches = [_labels_in(batch) for batch in loader] if isinstance(loader, list) else []
         for key in batches[0] if batches else ():
             if all(key in batch for batch in batches):
-                found[path, key] = torch.cat([batch[key] for batch in batches])
+                found[Labels((path,), key)] = torch.cat([batch[key] for batch in batches])
     return found
