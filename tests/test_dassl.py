@@ -64,7 +64,7 @@ def coop(tmp_path_factory):
     path = os.pathsep.join(map(str, [inputs, ROOT, clones[1]]))
 
     def run(options, args, classes, status=0):
-        ours = [sys.executable, "-m", "pc_plugins", "run", "--adapter=dassl", "--shim=pickled_checkpoints"]
+        ours = [sys.executable, "-m", "pc_plugins", "run", "--shim=pickled_checkpoints"]
         script = [clones[0] / "train.py", f"--root={inputs}", f"--config-file={inputs / 'tiny.yaml'}", "--seed=1"]
         command = [*ours, *options.split(), *script, *args.split(), "DATASET.SUBSAMPLE_CLASSES", classes]
         done = subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True)

@@ -1,5 +1,6 @@
 """Recognising a checkout, and making its code importable."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -42,11 +43,22 @@ def _survey(adapter: Adapter, root: Path, script: Path | None) -> _Survey:
         base = root.joinpath(*module.split("."))
         files = [script] if module == "__main__" and script else [base.with_suffix(".py"), base / "__init__.py"]
         source = next((file.read_bytes() for file in files if file.is_file()), None)
-        if not source:
+        if not source and script and adapter.evaluator and _imports_installed(script, module, root):
+            present += 1
+        elif not source:
             missing.append(target)
         elif all(name.encode() in source for name in path):
             present += 1
     return _Survey(adapter, root, missing, present)
+
+
+def _imports_installed(script: Path, module: str, root: Path) -> bool:
+    """Whether the script imports an installed package that has this module, as CoOp does Dassl."""
+    package = module.partition(".")[0]
+    is_imported = re.search(rf"^\s*(from|import) {re.escape(package)}\b".encode(), script.read_bytes(), re.MULTILINE)
+    spec = find_spec(package) if is_imported and _is_installed(module, root) else None
+    folders = spec.submodule_search_locations if spec else None
+    return any(Path(folder, *module.split(".")[1:]).with_suffix(".py").is_file() for folder in folders or ())
 
 
 def roots_of(script: Path) -> list[Path]:
@@ -69,7 +81,7 @@ def recognise(roots: list[Path], named: Adapter | str | None, script: Path | Non
             f"no adapter recognises {roots[0]}: name one with --adapter ({some(registry.adapters())}), load yours with "
             "--plugin FILE, or let `pc-plugins find` draft one"
         )
-    if missing and (script is None or not _are_installed(missing, root)):
+    if missing and (script is None or not all(_is_installed(split(one)[0], root) for one in missing)):
         problem = f"the hook point {some(missing)} of the {adapter.name} adapter is missing from {root}"
         if named:
             raise PatchError(problem)
@@ -84,9 +96,9 @@ def _fits(adapter: Adapter, roots: list[Path], script: Path) -> bool:
     return not is_recognised or any(_survey(adapter, root, script).present for root in roots)
 
 
-def _are_installed(targets: list[str], root: Path) -> bool:
-    packages = [split(target)[0].partition(".")[0] for target in targets]
-    return all(not (root / package).exists() and find_spec(package) for package in packages)
+def _is_installed(module: str, root: Path) -> bool:
+    package = module.partition(".")[0]
+    return not (root / package).exists() and find_spec(package) is not None
 
 
 def with_shims(adapter: Adapter, shims: Sequence[Shim | str]) -> Adapter:
