@@ -127,7 +127,7 @@ class Calls:
         return f"<Calls inside {', '.join(self._caller.running) or 'nothing'}>"
 
     def read(self, path: str) -> Any:
-        """Return the value at a dotted `path`. Of several, joined by ` or `, the first that exists counts."""
+        """Return the value at a dotted `path`. Of several, joined by " or ", the first that exists counts."""
         *others, last = path.split(" or ")
         for other in others:
             with suppress(AttributeError, LookupError, TypeError):

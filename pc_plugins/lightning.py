@@ -51,7 +51,7 @@ class GZSLCallback(pl.Callback, pytorch_lightning.Callback):  # type: ignore[mis
         InputError: If there is no such method, or it needs training scores, or `zla` is no `ZLA`.
 
     Example:
-        >>> gzsl = GZSLCallback(seen, head="net", zla=ZLA(train_counts, sigma=30))
+        >>> gzsl = GZSLCallback(seen, head="net")
         >>> Trainer(callbacks=[gzsl, ModelCheckpoint(monitor="val_pc_H", mode="max")]).fit(module, train, val)
     """
 

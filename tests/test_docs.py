@@ -1,5 +1,6 @@
 """Every `sh` and `python` block of the docs runs, page by page. Those marked `console` need clones or downloads."""
 
+import inspect
 import os
 import re
 import shutil
@@ -9,8 +10,11 @@ from pathlib import Path
 
 import pytest
 from helpers import ROOT, simulated, training
+from typer.main import get_command
 
 import pc_plugins
+from pc_plugins.cli import app
+from pc_plugins.plugins import registry
 
 BLOCK = re.compile(r'^```(sh|python)(?: title="(.*)")?\n((?s:.*?))^```', re.MULTILINE)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -47,3 +51,17 @@ def test_the_docs_show_the_example_plugins_as_they_are(name):
 def test_the_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_every_option_setting_and_public_name_is_documented():
+    manual = "".join(page.read_text() for page in ROOT.glob("docs/**/*.md")) + (ROOT / "README.md").read_text()
+    commands = get_command(app).commands.values()
+    options = {name for command in commands for option in command.params for name in option.opts if name[0] == "-"}
+    assert {name for name in options if not re.search(rf"{name}(?![\w-])", manual)} == set()
+
+    parameters = (inspect.signature(method.function).parameters for method in registry.methods().values())
+    settings = {name for names in parameters for name in names} - {"scores", "train"}
+    assert {name for name in settings if f"| `{name}` |" not in (ROOT / "docs/methods.md").read_text()} == set()
+
+    listed = re.findall(r":: pc_plugins\.(\w+)$", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    assert set(listed) == set(pc_plugins.__all__) - {"Shim"}
