@@ -14,10 +14,15 @@ ADVICE = (
 )
 
 
+def _returns_loss(at: Calls) -> bool:
+    """A subclass may lack the argument."""
+    return bool(getattr(at.head, "return_loss", False))
+
+
 def _field(at: Calls, name: str, position: int) -> Tensor:
     """With `return_dict=False` the output is a tuple, which starts with the loss if there is one."""
     output = at.head.result
-    return output[position + bool(at.head.return_loss)] if isinstance(output, tuple) else getattr(output, name)
+    return output[position + _returns_loss(at)] if isinstance(output, tuple) else getattr(output, name)
 
 
 def _logits(at: Calls) -> Tensor:
@@ -26,7 +31,7 @@ def _logits(at: Calls) -> Tensor:
 
 
 def _with_logits(at: Calls, logits: Tensor) -> Any:
-    if at.head.return_loss:
+    if _returns_loss(at):
         raise PatchError(
             "return_loss=True gives the contrastive loss of the model's own scores, which no plugin reaches: leave it "
             "out, and compute a loss from logits_per_image"
@@ -39,7 +44,7 @@ def _with_logits(at: Calls, logits: Tensor) -> Any:
 
 def _masked_tokens(at: Calls) -> Tensor:
     """All that SigLIP reads. It pools the last position, so its padding changes the scores."""
-    mask = at.head.attention_mask
+    mask = getattr(at.head, "attention_mask", None)
     return at.head.input_ids if mask is None else at.head.input_ids.masked_fill(mask == 0, -1)
 
 

@@ -16,7 +16,7 @@ OPEN_CLIP = Adapter(
     embedding="encoder.result",
     inputs="head.image",
     prompts=lambda at: at.head.text.cpu(),
-    bypass=ENCODERS,
+    bypass=[*ENCODERS, *(f"{model}.forward_intermediates" for model in MODELS)],
     advice="Call model.get_logits(images, tokens), since forward() returns only features. To encode the prompts only "
     "once, put the product of encode_image() and the text features in a module of your own, and patch that",
 )

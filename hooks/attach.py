@@ -62,7 +62,12 @@ def _wrap(interceptor: Interceptor, patches: Patches, model: object, role: str, 
     instance = None
     is_one_model = model is not None and not isinstance(model, type | ModuleType)
     if is_one_model and isinstance(owner, type) and not name.startswith("__"):
-        instance = next((part for part in _parts(inner) if isinstance(part, owner)), None)
+        instances = {id(part): part for part in _parts(inner) if isinstance(part, owner)}
+        instance = next(iter(instances.values()), None)
+        if role == "head" and instance is not inner and len(instances) > 1:
+            raise PatchError(
+                f"{type(inner).__name__} holds {len(instances)} of {owner.__name__}: patch the one that you mean"
+            )
         if instance is None and role == "head" and not _is_named(adapter, class_of(inner)):
             raise PatchError(f"nothing to attach to: {type(inner).__name__} neither is nor holds a {owner.__name__}")
     if role == "head":

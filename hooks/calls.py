@@ -58,9 +58,10 @@ class Invocation:
         """An argument, or the result."""
         if name in self.known:
             return self.known[name]
-        if name not in self.bound.arguments:
+        arguments = self.kwargs | self.bound.arguments  # a subclass may pass everything on as **kwargs
+        if name not in arguments:
             raise AttributeError(f"{getattr(self.function, '__qualname__', 'the call')} has no argument {name!r}")
-        return self.bound.arguments[name]
+        return arguments[name]
 
     def set(self, name: str, value: object) -> None:
         """Replace an argument, or the result."""

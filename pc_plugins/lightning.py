@@ -14,6 +14,7 @@ from torch.utils.data import DistributedSampler
 
 from pc_plugins.comparison import compare
 from pc_plugins.errors import InputError, PatchError
+from pc_plugins.hooks.specs import hookimpl
 from pc_plugins.methods.zla import ZLA
 from pc_plugins.patching import patch
 from pc_plugins.plugins.selection import choose_methods, method_names
@@ -26,6 +27,19 @@ Item = int | str | Callable[[Any], Array]
 """A position or key in a batch, or a function of the batch."""
 _PER_LOADER = 1 << 48
 """Keeps the ids of different loaders apart."""
+
+
+class _Gradients:
+    """Follows ZLA as a plugin, and notes whether a gradient came back through the adjusted scores."""
+
+    went_back = False
+    reached = False
+
+    @hookimpl
+    def pc_train_logits(self, logits: torch.Tensor) -> torch.Tensor:
+        if logits.requires_grad:
+            logits.register_hook(lambda _: setattr(self, "reached", True))
+        return logits
 
 
 class GZSLCallback(pl.Callback, pytorch_lightning.Callback):  # type: ignore[misc]
@@ -86,20 +100,30 @@ class GZSLCallback(pl.Callback, pytorch_lightning.Callback):  # type: ignore[mis
         self._tap: Tap | None = None
         self._drawn: Counter[int] = Counter()
         """How many samples each loader has given this rank in this epoch."""
+        self._batches: Counter[int] = Counter()
+        self._was_resumed = False
+        self._gradients = _Gradients()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_tap": None, "scores": None}
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
         """Put ZLA on, unless it is on."""
+        self._gradients.went_back = self._gradients.reached = False
         if self.zla and not self._tap:
-            self._patch(pl_module, self.zla)
+            self._patch(pl_module, self.zla, self._gradients)
+
+    def on_after_backward(self, trainer: Any, pl_module: Any) -> None:
+        """A step may also skip its batch."""
+        self._gradients.went_back = True
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        """If ZLA does not reach the loss, say so after one batch."""
-        if self._tap and batch_idx == 0:
-            with self._tap:
-                self._tap = None
+        """Stop if the step trained without ZLA."""
+        if self.zla and self._gradients.went_back and not self._gradients.reached:
+            raise PatchError(
+                f"ZLA never acted on the loss of batch {batch_idx}: compute that from the scores of the head, in "
+                "training mode, or name the submodule that gives them with GZSLCallback(head=...)"
+            )
 
     def on_validation_epoch_start(self, trainer: Any, pl_module: Any) -> None:
         """Start watching. The sanity check is watched too, so that a wrong argument shows before training."""
@@ -109,12 +133,16 @@ class GZSLCallback(pl.Callback, pytorch_lightning.Callback):  # type: ignore[mis
             raise InputError(f"loaders={self.loaders} must name some of the {count} validation loaders, from 0")
         self._remove()
         self._drawn.clear()
+        self._batches.clear()
+        self._was_resumed = False
         self._patch(pl_module)
 
     def on_validation_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         """What was scored since the last labels is no part of the evaluation."""
+        self._was_resumed |= batch_idx != self._batches[dataloader_idx]
+        self._batches[dataloader_idx] += 1
         if self._tap:
             self._tap.drop_unlabelled()
 
@@ -141,7 +169,11 @@ class GZSLCallback(pl.Callback, pytorch_lightning.Callback):  # type: ignore[mis
             )
             raise
         self.scores.name = "the validation epoch"
-        self.report = self._compare(self.scores, trainer.limit_val_batches)
+        if self._was_resumed:
+            warnings.warn("this validation epoch was resumed midway, so U, S and H are logged as NaN", stacklevel=1)
+            self.scores = self.report = None
+        else:
+            self.report = self._compare(self.scores, trainer.limit_val_batches)
         for method in self.methods:
             for name in "USH":
                 # Without a new value, whatever monitors this name would take the previous epoch's.

@@ -167,3 +167,29 @@ def test_two_ranks_log_the_figures_of_all_samples_each_once(tmp_path):
     assert first["rows"] == VAL.rows
     assert first["logged"] == expected(torch.tensor(first["weight"]))
     assert len(list(tmp_path.glob("checkpoints/*.ckpt"))) == 1
+
+
+def test_training_stops_where_the_loss_passes_zla_by():
+    class Aside(Task):
+        def training_step(self, batch, batch_idx):
+            scores = self(batch[0])
+            return torch.nn.functional.cross_entropy(self.net(batch[0]) if batch_idx else scores, batch[1])
+
+    with pytest.raises(PatchError, match="loss of batch 1"):
+        fit(GZSLCallback(VAL.seen, zla=ZLA(COUNTS, 30)), task=Aside())
+
+
+def test_a_validation_epoch_that_is_resumed_midway_gives_no_figure(tmp_path):
+    class Preempted(Task):
+        def validation_step(self, batch, batch_idx):
+            self(batch[0])
+            if batch_idx == 2:
+                raise TimeoutError
+
+    saving = pl.callbacks.OnExceptionCheckpoint(tmp_path, "midway")
+    with pytest.raises(TimeoutError):
+        fit(GZSLCallback(VAL.seen), saving, task=Preempted(), enable_checkpointing=True, default_root_dir=tmp_path)
+    trainer = pl.Trainer(callbacks=[GZSLCallback(VAL.seen)], max_epochs=1, enable_checkpointing=False, **QUIET)
+    with pytest.warns(UserWarning, match="resumed midway"):
+        trainer.fit(Task(), loader(TRAIN), loader(VAL), ckpt_path=tmp_path / "midway.ckpt")
+    assert math.isnan(logged(trainer)["val_pc_H"])

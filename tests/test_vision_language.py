@@ -224,3 +224,19 @@ print(compare(tap.scores(), "cs"))
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "40 samples" in done.stdout, done.stderr
+
+
+def test_of_a_teacher_and_a_student_neither_is_guessed():
+    pair = torch.nn.ModuleList([Tiny("CLIP").model, Tiny("CLIP").model])
+    with pytest.raises(PatchError, match="holds 2 of CLIPModel"):
+        patch(pair, adapter="clip", seen=SEEN)
+
+
+def test_a_subclass_with_another_signature():
+    tiny = Tiny("CLIP")
+    correction = fit("pc", tiny.scores())
+    own, _ = tiny()
+    base = type(tiny.model)
+    tiny.model.__class__ = type("Mine", (base,), {"forward": lambda self, **inputs: base.forward(self, **inputs)})
+    with patch(tiny.model, correction):
+        assert_close(tiny()[0], correction(own))
