@@ -1,10 +1,11 @@
 """What patching costs on the real repos, at CUB's sizes: a forward pass, and a whole script."""
 
-import contextlib
-import io
+import os
+import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from statistics import median
 from types import SimpleNamespace
@@ -14,7 +15,6 @@ import yaml
 from common import World, data, row, upstreams
 
 import pc_plugins
-from pc_plugins.hooks.patches import Patches
 from pc_plugins.hooks.wrap import Wrapper
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -22,7 +22,7 @@ SCORES = World(200, 50).scores(4000)
 SEEN, UNSEEN = SCORES.seen.nonzero()[:, 0], (~SCORES.seen).nonzero()[:, 0]
 CE_GZSL = (
     "--class_embedding att --attSize 312 --resSize 1000 --nz 16 --embedSize 512 --outzSize 64 --ngh 256 --ndh 256 "
-    "--nhF 64 --batch_size 64 --critic_iter 2 --nepoch 1"
+    "--nhF 64 --batch_size 64 --critic_iter 2 --manualSeed 1"
 )
 
 
@@ -74,35 +74,22 @@ def forward_pass(repo, build):
     row(work, f"{1e3 * plain:.1f} ms", f"{1e3 * extra:+.2f} ms", f"{extra / plain:+.1%}")
 
 
-def whole_script():
-    script, args = upstreams() / "CE-GZSL/CE_GZSL.py", ["--dataroot", str(data() / "xlsa17"), *CE_GZSL.split()]
-    taken = {False: [], True: []}
+def whole_script(epochs=8):
+    """Two processes of one thread each, side by side, so that both meet the same machine."""
+    script = [upstreams() / "CE-GZSL/CE_GZSL.py", "--dataroot", data() / "xlsa17", *CE_GZSL.split(), "--nepoch", epochs]
 
-    def timed(execute, launch, *arguments):
-        started = time.perf_counter()
-        execute(launch, *arguments)
-        taken[bool(launch.script)].append(time.perf_counter() - started)
+    def seconds(option):
+        command = map(str, [sys.executable, "-m", "pc_plugins", "run", option, *script])
+        environment = os.environ | {"OMP_NUM_THREADS": "1"}
+        with tempfile.TemporaryDirectory() as folder:
+            started = time.perf_counter()
+            subprocess.run(list(command), cwd=folder, env=environment, check=True, capture_output=True)
+            return time.perf_counter() - started
 
-    with (
-        tempfile.TemporaryDirectory() as out,
-        contextlib.chdir(out),
-        contextlib.redirect_stdout(io.StringIO()),
-        Patches() as timing,
-    ):
-        timing.wrap("pc_plugins.hooks.launch:Launch.execute", timed)
-        for _ in range(3):
-            with Patches() as sites:
-                launch = pc_plugins.Launch(script.parent, sites)
-                launch.enter([pc_plugins.cpu_fallback])
-                launch.execute(script, args)
-            pc_plugins.run(script, args, out=out, methods="none", overwrite=True)
-    plain, watched = map(min, taken.values())
-    row(
-        f"CE-GZSL for one epoch under `run`, {DEVICE}",
-        f"{plain:.1f} s",
-        f"{watched:.1f} s",
-        f"{watched / plain - 1:+.1%}",
-    )
+    with ThreadPoolExecutor(2) as threads:
+        plain, watched = threads.map(seconds, ["--shims-only", "--out=results"])
+    work = f"CE-GZSL for {epochs} epochs under `run`, with its comparison, {DEVICE}"
+    row(work, f"{plain:.1f} s", f"{watched:.1f} s", f"{watched / plain - 1:+.1%}")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from common import World, row
+from common import World, row, seconds
 
 import pc_plugins
 from pc_plugins.scores import shortlist
@@ -24,16 +24,18 @@ def print_peak():
 """
 
 
-def write(path, samples, classes):
+def write(path, samples, classes, training=False):
     """An .npz in half precision, piece by piece."""
     world = World(classes, unseen=classes * 20 // 21, noise=0.6)
     labels = torch.randperm(samples, generator=torch.Generator().manual_seed(0)) % classes
+    if training:
+        labels = world.seen.nonzero()[:, 0][labels % int(world.seen.sum())]
     np.savez(path, labels=labels.numpy(), seen=world.seen.numpy())
     header = {"descr": "<f2", "fortran_order": False, "shape": (samples, classes)}
     with zipfile.ZipFile(path, "a") as archive, archive.open("scores.npy", "w", force_zip64=True) as file:
         np.lib.format.write_array_header_1_0(file, header)
         for seed, part in enumerate(labels.split(1000)):
-            file.write(world.logits(part, seed).half().numpy().tobytes())
+            file.write(world.logits(part, seed + 1000 * training).half().numpy().tobytes())
 
 
 def measured(code):
@@ -57,15 +59,26 @@ def shortlist_error(samples=10_000, classes=3_000):
         row(f"`{name}`", f"{whole[name].H:.2f}", f"{shortened[name].H:.2f}")
 
 
+def softmax_pass(samples, classes):
+    """Seconds for `softmax` of such a matrix in memory, in single precision, from its first 10,000 rows."""
+    logits = torch.randn(10_000, classes)
+    return seconds(lambda: logits.softmax(1))[0] * samples / len(logits)
+
+
 def time_and_memory(sample_counts):
     _, peak_of_imports, _ = measured("import pc_plugins.comparison")
     for samples in sample_counts:
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "large.npz")
-            write(path, samples, 21_000)
-            taken, peak, table = measured(f"from pc_plugins.cli import main; main(['compare', {str(path)!r}])")
-        print(table, file=sys.stderr)
-        row(f"{samples:,} x 21,000", f"{taken:.0f} s", f"{peak - peak_of_imports:.2f} GB")
+            test, train = Path(folder, "large.npz"), Path(folder, "train.npz")
+            write(test, samples, 21_000)
+            write(train, 5_000, 21_000, training=True)
+            one_pass = softmax_pass(samples, 21_000)
+            for name, options in ("without `anchor`", []), ("`anchor` alone", ["--methods=anchor", f"--train={train}"]):
+                arguments = ["compare", str(test), *options]
+                taken, peak, table = measured(f"from pc_plugins.cli import main; main({arguments})")
+                print(table, file=sys.stderr)
+                passes = f"{taken / one_pass:.0f} passes of {one_pass:.2f} s"
+                row(f"{samples:,} x 21,000, {name}", f"{taken:.0f} s", passes, f"{peak - peak_of_imports:.2f} GB")
 
 
 if __name__ == "__main__":

@@ -134,6 +134,8 @@ def commands(data_sets):
     """Whole commands against importing torch, and against a script that searches by grid."""
     cub = data() / CUB
     works = {"`--help`": command("--help"), "`compare`, CUB": command("compare", cub)}
+    test, train = (data() / f"models/cub_prototypes_{part}.npz" for part in ("test", "train"))
+    works["`compare` with `anchor`, CUB"] = command("compare", test, "--train", train)
     with tempfile.TemporaryDirectory() as folder:
         for name in "AWA2", "SUN":
             path = Path(folder, f"{name}.npz")

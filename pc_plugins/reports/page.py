@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Sequence
 
+from pc_plugins.machine import progress_if_slow
 from pc_plugins.reports import layout
 from pc_plugins.reports.findings import Check
 from pc_plugins.reports.report import Report
@@ -60,4 +61,5 @@ def as_html(reports: Sequence[Report]) -> str:
 
     templates = jinja2.Environment(loader=jinja2.PackageLoader("pc_plugins.reports", "."), autoescape=True)
     page = templates.get_template("page.html.jinja")
-    return page.render(reports=reports, layout=layout, headline=_headline(reports), images=_images)
+    images = {id(report): _images(report) for report in progress_if_slow(reports, len(reports), "drawing")}
+    return page.render(reports=reports, layout=layout, headline=_headline(reports), images=lambda one: images[id(one)])

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -60,9 +59,9 @@ class Report(Findings):
 
 def as_json(reports: Sequence[Report]) -> str:
     """One report is one object; several go in its `reports` list."""
-    stored = [asdict(report) for report in reports]
+    stored = [vars(report) for report in reports]
     body = stored[0] if len(stored) == 1 else {"protocol": reports[0].protocol, "reports": stored}
-    return json.dumps({"format": FORMAT, **body}, ensure_ascii=False, allow_nan=False) + "\n"
+    return json.dumps({"format": FORMAT, **body}, ensure_ascii=False, allow_nan=False, default=vars) + "\n"
 
 
 def load_reports(path: PathLike) -> list[Report]:
