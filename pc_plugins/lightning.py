@@ -100,8 +100,7 @@ class GZSLCallback(pl.Callback, pytorch_lightning.Callback):  # type: ignore[mis
         self._tap: Tap | None = None
         self._drawn: Counter[int] = Counter()
         """How many samples each loader has given this rank in this epoch."""
-        self._batches: Counter[int] = Counter()
-        self._was_resumed = False
+        self._batches = 0
         self._gradients = _Gradients()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -133,16 +132,14 @@ class GZSLCallback(pl.Callback, pytorch_lightning.Callback):  # type: ignore[mis
             raise InputError(f"loaders={self.loaders} must name some of the {count} validation loaders, from 0")
         self._remove()
         self._drawn.clear()
-        self._batches.clear()
-        self._was_resumed = False
+        self._batches = 0
         self._patch(pl_module)
 
     def on_validation_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         """What was scored since the last labels is no part of the evaluation."""
-        self._was_resumed |= batch_idx != self._batches[dataloader_idx]
-        self._batches[dataloader_idx] += 1
+        self._batches += 1
         if self._tap:
             self._tap.drop_unlabelled()
 
@@ -169,7 +166,7 @@ class GZSLCallback(pl.Callback, pytorch_lightning.Callback):  # type: ignore[mis
             )
             raise
         self.scores.name = "the validation epoch"
-        if self._was_resumed:
+        if self._batches < _least_batches(trainer):
             warnings.warn("this validation epoch was resumed midway, so U, S and H are logged as NaN", stacklevel=1)
             self.scores = self.report = None
         else:
@@ -226,6 +223,12 @@ class GZSLCallback(pl.Callback, pytorch_lightning.Callback):  # type: ignore[mis
         self._drawn[loader] += count
         places = drawn * sampler.num_replicas + sampler.rank  # it deals in turn, and pads by starting over
         return places % len(sampler.dataset) + loader * _PER_LOADER  # type: ignore[arg-type]
+
+
+def _least_batches(trainer: Any) -> float:
+    """Of a whole validation epoch. A `CombinedLoader` may draw from its loaders together."""
+    known = [count for count in trainer.num_val_batches if math.isfinite(count)]
+    return min(known, default=0) if hasattr(trainer.val_dataloaders, "flattened") else sum(known)
 
 
 def _validation_loaders(trainer: Any) -> list[Any]:
