@@ -270,3 +270,10 @@ def test_train_leaves_its_training_scores_and_takes_a_protocol(cli, xlsa, protoc
 def test_the_demo_shows_anchor(cli):
     assert cli("demo", "--require=anchor>cs", "--save-train=train.npz").status == 0
     assert pc_plugins.load_scores("train.npz").rows == 3000
+
+
+@pytest.mark.parametrize("method", ["cs", "pc"])
+def test_training_samples_alone_never_make_an_offset_favour_the_seen_classes(method):
+    train = training()
+    weak = pc_plugins.Scores(train.logits - 20 * train.seen, train.labels, train.seen)
+    assert fit(method, train=weak).settings["gamma"] == 0 < fit(method, train=train).settings["gamma"]

@@ -55,4 +55,5 @@ def _gamma(train: Scores, val: Scores | None, bias: Tensor, given: float | None)
         return given
     if val is not None:
         return OffsetTuner(val, None)(val.shortlist.plus(bias).winners())[1]
-    return OFFSET.gamma(train.shortlist.plus(bias).winners(), train.labels)
+    # A weak model loses more than the rule's share by itself. That is no reason to favour the seen classes further.
+    return max(0.0, OFFSET.gamma(train.shortlist.plus(bias).winners(), train.labels))
