@@ -17,6 +17,8 @@ HIDDEN = 1024
 TEMPERATURE = 0.04
 LEAST_STEPS = 10
 """In an epoch, so that small data sets get steps too."""
+SEARCH_STEPS = 32
+"""The most in an epoch while several σ are tried. A random part of a large data set keeps its class mix."""
 
 
 def _layer(inputs: int, outputs: int, copies: int, generator: torch.Generator, device: torch.device) -> list[Tensor]:
@@ -115,7 +117,7 @@ def _optimise(
 
     for _ in progress(range(recipe.epochs), recipe.epochs, title):
         order = torch.randperm(len(inputs), generator=generator).to(inputs.device)
-        for batch in order.tensor_split(steps):
+        for batch in order.tensor_split(steps)[: SEARCH_STEPS if len(offsets) > 1 else None]:
             loss = _loss(heads, inputs[batch], labels[batch], offsets)
             optimiser.zero_grad()
             loss.backward()
