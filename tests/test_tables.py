@@ -254,3 +254,9 @@ def test_rows_without_names_follow_their_ids(file, tmp_path):
     (tmp_path / "names.txt").write_text("1 grizzly bear\n2 fox\n3 otter\n")
     table = file("ClassID,a,skin fold\n3,0.5,1\n1,1.5,0\n2,2.5,1\n")
     assert read_class_table(table, tmp_path / "names.txt")[2].tolist() == [[1.5, 0], [2.5, 1], [0.5, 1]]
+
+
+@pytest.mark.parametrize("text", ["1\tfox\n\n2\totter\n3\tbear\n", "n/a\tfox\n2\totter\n3\tbear\n"])
+def test_a_slip_in_a_numbered_list_changes_no_name(tmp_path, text):
+    (tmp_path / "classes.txt").write_text(text)
+    assert read_class_names(tmp_path / "classes.txt") == ["fox", "otter", "bear"]

@@ -101,7 +101,8 @@ def read_class_names(path: PathLike) -> list[str]:
         else:
             rows = _rows(lines)
         columns = list(zip(*rows, strict=False))
-        names = next((column for column in columns if not all(map(is_number, column))), columns[-1])
+        texts = (column for column in columns if sum(map(is_number, column)) <= len(column) / 2)
+        names = next(texts, columns[-1])
         orders = (numbering(column) for column in columns if column is not names)
         return [names[row] for row in next(filter(None, orders), range(len(names)))]
 
@@ -178,9 +179,10 @@ def _is_heading(line: Line) -> bool:
 
 
 def _stands_apart(lines: list[Line]) -> bool:
-    """Whether an empty line follows the first, though none follows the second."""
+    """Whether an empty line follows the first, though none follows the second. One numbered like that is no title."""
     gaps = [below.number - above.number > 1 for above, below in pairwise(lines[:3])]
-    return gaps == [True, False]
+    is_numbered = all(_NUMBERED.fullmatch(line.text) for line in lines[:2])
+    return gaps == [True, False] and not is_numbered
 
 
 def _classes(lines: list[Line], names: Sequence[str]) -> np.ndarray:
