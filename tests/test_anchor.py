@@ -277,3 +277,13 @@ def test_training_samples_alone_never_make_an_offset_favour_the_seen_classes(met
     train = training()
     weak = pc_plugins.Scores(train.logits - 20 * train.seen, train.labels, train.seen)
     assert fit(method, train=weak).settings["gamma"] == 0 < fit(method, train=train).settings["gamma"]
+
+
+@pytest.mark.parametrize("names", [("cub_prototypes", "cub_overfit"), ("cub_overfit", "cub_prototypes")])
+def test_another_models_training_scores_are_refused(data, names):
+    test, train = (
+        pc_plugins.load_scores(data / f"models/{n}_{p}.npz") for n, p in zip(names, ("test", "train"), strict=True)
+    )
+    train = pc_plugins.Scores(train.logits * test.logits.std() / train.logits.std(), train.labels, train.seen)
+    with pytest.raises(InputError, match="two models"):
+        compare(test, "cs", train=train)

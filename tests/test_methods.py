@@ -177,3 +177,18 @@ def test_the_winners_of_each_group_are_those_of_argmax(seed, seen_classes):
     winners = GroupWinners.of(logits.clone(), seen)
     assert winners.predictions().equal(logits.argmax(1))
     assert seen[winners.seen].all() and not seen[winners.unseen].any()
+
+
+def test_a_correction_that_was_fitted_on_probabilities_refuses_them_as_logits():
+    scores = simulated()
+    probabilities = scores.logits.softmax(1)
+    correction = fit("pc", Scores(probabilities, scores.labels, scores.seen, kind="probabilities"))
+    assert correction(probabilities.log()).argmax(1).equal(correction(scores.logits).argmax(1))
+    with pytest.raises(InputError, match="give it their log"):
+        correction.probabilities(probabilities[:1])
+
+
+@pytest.mark.parametrize(("method", "setting", "value"), [("pc", "prior", "no"), ("refine", "sharpness", 0)])
+def test_a_setting_that_would_be_misread_is_refused(method, setting, value):
+    with pytest.raises(InputError, match=f"{setting} must be"):
+        fit(method, simulated(), **{setting: value})

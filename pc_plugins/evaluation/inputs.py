@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from pc_plugins.errors import InputError, lookup
+from pc_plugins.evaluation.likeness import are_of_two_models
 from pc_plugins.evaluation.plausibility import check_plausible
 from pc_plugins.evaluation.repeats import repeated_share
 from pc_plugins.scores.masks import without_masks
@@ -161,6 +162,12 @@ def _check_alike(train: Scores, other: Scores) -> None:
         raise InputError(
             f"the model is right on {on_train:.0%} of {train.name} and on {on_other:.0%} of the seen samples of "
             f"{other.name}: the training labels do not belong to these scores"
+        )
+    is_vouched_for = bool(train.model and other.model) or (train.captured and other.captured)
+    if not is_vouched_for and are_of_two_models(train, other):
+        raise InputError(
+            f"{train.name} and {other.name} score the seen classes so differently that they seem to come from two "
+            "models: score both sets with the same weights or, if you did, give both files the same `model`"
         )
 
 

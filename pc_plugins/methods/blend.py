@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pc_plugins.errors import InputError
 from pc_plugins.methods.gaussians import Affine, Gaussians, Moments, left_out
-from pc_plugins.methods.match import UNTUNED, Matcher, standardised
+from pc_plugins.methods.match import UNTUNED, Matcher, check_sharpness, standardised
 from pc_plugins.methods.training_set import TrainingSet
 from pc_plugins.scores.scores import Scores
 from pc_plugins.scores.shortlist import Shortlist
@@ -52,6 +52,7 @@ class Blender:
         constants: Constants,
         sharpness: float | None,
     ) -> None:
+        check_sharpness(sharpness)
         self.scores = scores
         self.places = places
         self.base = base

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from pc_plugins.errors import InputError, some
 from pc_plugins.scores.classes import Array
-from pc_plugins.scores.kinds import from_logits, widen
-from pc_plugins.scores.masks import without_masks
+from pc_plugins.scores.kinds import from_logits, guess_kind, widen
+from pc_plugins.scores.masks import has_values, without_masks
 from pc_plugins.scores.prompts import Prompts, difference
 
 _MAPPINGS = ("settings", "fitted_on")
@@ -83,6 +83,7 @@ class Correction:
         given = torch.as_tensor(logits)
         self.check_classes(given.shape[-1])
         wide = widen(given)
+        self._check_kind(wide)
         unmasked = without_masks(wide)
         corrected = self.apply(unmasked)
         if self.reads_features:
@@ -100,6 +101,14 @@ class Correction:
         if self.project is None or self.reads_features:
             return corrected
         return corrected + self._third_term(logits - logits.mean(-1, keepdim=True))
+
+    def _check_kind(self, logits: Tensor) -> None:
+        """A model whose probabilities were fitted on is likely to be served with them too."""
+        kind = self.fitted_on.get("kind")
+        if kind in ("probabilities", "percentages") and has_values(logits):
+            shares = logits / (100 if kind == "percentages" else 1)
+            if guess_kind(shares) == "probabilities" and shares.sum(-1).max() > 0.5:
+                raise InputError(f"these scores look like {kind}, and a correction takes logits: give it their log")
 
     def _unit_features(self, features: Array | None, logits: Tensor) -> Tensor:
         assert self.project is not None

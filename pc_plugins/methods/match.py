@@ -56,6 +56,12 @@ class Matcher:
         return Matched(h, gamma, bias - gamma * self.seen)
 
 
+def check_sharpness(sharpness: float | None) -> None:
+    """Refuse one that would erase the scores, or reverse them."""
+    if sharpness is not None and sharpness <= 0:
+        raise InputError(f"sharpness must be above 0, not {sharpness}")
+
+
 def standardised(scores: Scores) -> Shortlist:
     """The scores with a spread of 1, each sample's best at 0."""
     logits = scores.shortlist
@@ -72,6 +78,7 @@ def match(
     temperature: float | None = None,
 ) -> Correction:
     """Prior correction repeated until the mean softmax is the class mix."""
+    check_sharpness(sharpness)
     matcher = Matcher(scores, target, damping, gamma)
     unit = standardised(scores)
     aim = matcher.mix.cpu().numpy().tobytes(), matcher.damping  # `refine` and the folds ask for the same fit again

@@ -75,3 +75,5 @@ def _check_value(method: Method, setting: str, value: object) -> None:
     wants_a_number = parameter is not None and parameter.annotation in (float, float | None)
     if (wants_a_number and isinstance(value, str)) or (isinstance(value, float) and not math.isfinite(value)):
         raise InputError(f"{setting} must be a finite number, not {value}")
+    if parameter is not None and parameter.annotation is bool and value not in (True, False):
+        raise InputError(f"{setting} must be true or false, not {value}")
