@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pc_plugins.files.disk import PathLike
 from pc_plugins.finder.draft import declaration, listing
+from pc_plugins.finder.passes import Pass
 from pc_plugins.finder.search import Proof, Unproved, prove
 from pc_plugins.finder.watcher import Watcher
 from pc_plugins.hooks.shim_names import shim_source
@@ -19,7 +20,7 @@ from pc_plugins.runner.stage import shimmed
 PATIENCE = 0.1
 """The share of its time for which a script runs on after a draft is proved. It may yet reach another evaluator."""
 KEPT_ROUNDS = 2
-"""Of each function that returns figures, the passes of so many rounds are kept."""
+"""Of each function that returns figures, the passes of each size are kept for so many rounds."""
 _STOPPED = "\nThe script was stopped there. Check that these passes are over its test set, and not for validation."
 
 
@@ -109,10 +110,13 @@ class Finder(Watcher):
         return prove(self.passes, self.trained_classes)
 
     def _forget_old_rounds(self) -> None:
-        rounds: dict[str, list[int]] = {}
-        for target, number in dict.fromkeys((done.target, done.round) for done in self.passes):
-            rounds.setdefault(target, []).append(number)
-        self.passes = [done for done in self.passes if done.round in rounds[done.target][-KEPT_ROUNDS:]]
+        def kind(done: Pass) -> tuple[str, int]:
+            return done.target, max(len(stream.matrix) for stream in done.streams.values())
+
+        rounds: dict[tuple[str, int], list[int]] = {}
+        for key, number in dict.fromkeys((kind(done), done.round) for done in self.passes):
+            rounds.setdefault(key, []).append(number)
+        self.passes = [done for done in self.passes if done.round in rounds[kind(done)][-KEPT_ROUNDS:]]
 
 
 def _repo_name(root: Path) -> str:

@@ -138,7 +138,8 @@ def _offsets(surroundings: list[Surroundings], seen: Tensor, operands: set[int])
     """Whatever may hold a calibration, with its amount."""
     for around in surroundings:
         for path, vector in around.vectors.items():
-            was_used = around.addresses[path] in operands or not operands
+            is_called_so = _OFFSET.search(path.lower()) and "mask" not in path.lower()  # it may be made anew each time
+            was_used = around.addresses[path] in operands or not operands or is_called_so
             is_offset = vector.shape == seen.shape and vector.is_floating_point()
             if was_used and is_offset and all(len(vector[group].unique()) == 1 for group in (seen, ~seen)):
                 yield path, float(vector[seen][0] - vector[~seen][0])

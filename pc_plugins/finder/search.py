@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import NamedTuple
 
 from torch import Tensor
@@ -110,13 +111,21 @@ def _fits(head: Head, passes: Sequence[Pass], trained: Mapping[int, set[int]]) -
 def _evaluations(fits: list[Fit]) -> list[Fit]:
     """Those of the outermost functions that evaluate whole sets, in the latest rounds in which they did."""
     targets = {fit.done.target for fit in fits}
-    fits = [fit for fit in fits if not fit.done.callers & targets]
+    fits = [fit for fit in fits if not fit.done.callers & targets and not _is_a_part(fit.labels, fits)]
     by_round = Counter((fit.done.target, fit.done.round) for fit in fits if _is_one_batch(fit))
     per_batch = {target for (target, _), count in by_round.items() if count > 2}
     by_target = {target: [fit for fit in fits if fit.done.target == target] for target in targets - per_batch}
     return [
         fit for fit in fits if fit.done.target in by_target and not _changes_its_samples(by_target[fit.done.target])
     ]
+
+
+def _is_a_part(labels: Tensor, fits: list[Fit]) -> bool:
+    """Whether these are some samples of two passes that share no class, such as the hardest. `run` leaves them out."""
+    sizes = {frozenset(fit.labels.tolist()): len(fit.labels) for fit in fits}
+    touched = [classes for classes in sizes if not classes.isdisjoint(labels.tolist())]
+    pairs = combinations(touched, 2)
+    return any(first.isdisjoint(second) and len(labels) < sizes[first] + sizes[second] for first, second in pairs)
 
 
 def _is_one_batch(fit: Fit) -> bool:
@@ -188,7 +197,7 @@ def _check(
     sizes = {len(fit.labels) for fit in fits}
     for done in passes:
         scores = head.scores(done)
-        is_whole = scores is not None and len(scores) in sizes  # `run` leaves out a part of the test set
+        is_whole = scores is not None and len(scores) in sizes
         if done not in fitted and (done is held_out or (done.target in targets and is_whole)):
             figures = some(f"{figure:.4g}" for figure in done.figures.values())
             raise Unproved(f"{what} gives some figures of {done.target}, but not {figures}")
