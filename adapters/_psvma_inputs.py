@@ -16,6 +16,7 @@ import torch
 from pc_plugins import InputError, Launch, XlsaFolder, load_word_vectors, load_xlsa
 
 from ._data import XLSA17, existing, located
+from ._psvma_precision import set_precision
 from ._psvma_weights import NET, check_split, check_word_vectors, redirect_weights
 from ._settings import Flags, on_options, overridden, pop_seed, refuse_training_options
 
@@ -120,6 +121,7 @@ class _Inputs:
         original(cfg)
         self.launch.record["config"] = values
         _check_outputs_are_free(values)
+        set_precision(self.launch, values["DTYPE"])
 
         build = sys.modules["data.build"]
         default = Path(build.ImgDatasetParam.DATASETS["dataroot"], cfg.DATASETS.NAME)

@@ -13,6 +13,7 @@ from ._data import existing, located
 from ._weights import LoadCheck, beside_checkpoint, check_fit, read_state, recorded_with_checkpoint, serve
 
 NET = "models.modeling.PSVMAModel.PSVMANet"
+VIT = "models.modeling.backbone_vit.vit_model"
 AUTHORS_VIT = "timm/vit_base_patch16_224.orig_in21k_ft_in1k"
 OTHER_VIT = "timm/vit_base_patch16_224.augreg2_in21k_ft_in1k"
 VIT_FILE = "../../pretrain_model_vit/vit_base_patch16_224.pth"
@@ -73,7 +74,7 @@ def _redirect_checkpoint(launch: Launch, path: str | Path) -> None:
 
 def _redirect_vit(launch: Launch, given: str | None) -> None:
     on_disk = existing(given, f"leave out --set vit to use {AUTHORS_VIT}") if given else located(launch, VIT_FILE)
-    loading = LoadCheck(launch, "models.modeling.backbone_vit.vit_model:VisionTransformer")
+    loading = LoadCheck(launch, f"{VIT}:VisionTransformer")
 
     def content() -> dict[str, torch.Tensor]:
         name, path = (str(on_disk), on_disk) if on_disk.exists() else _from_hub()

@@ -385,6 +385,17 @@ def test_a_checkpoint_that_an_edited_script_never_loads_is_refused(ran, refused,
 
 
 @both
+def test_psvma_in_bfloat16_gives_nearly_the_same_scores(ran, refused, psvma):
+    exact = ran(*psvma("train.py"))[1]
+    shutil.move("out", "train")
+    rounded = ran(*psvma("test.py", checkpoint="train/weights.safetensors", DTYPE="bfloat16"))[1]
+    error = rounded.sort(0).values - exact.sort(0).values
+    assert 1e-4 < error.abs().max() < 0.3
+    assert "The transformer blocks ran in bfloat16." in report_in("out")["notes"]
+    assert "would take for float32" in refused(*psvma("train.py", DTYPE="bf16"))
+
+
+@both
 def test_psvmas_seed(ran, psvma, real):
     record, plain = ran(*psvma("train.py"))
     assert record["seed"] == (12345 if real else 0)

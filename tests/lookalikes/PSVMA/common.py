@@ -12,6 +12,7 @@ def start():
     os.environ["CUDA_VISIBLE_DEVICES"] = "1"
     model = {"DEVICE": "cuda", "ATTENTION": {"W2V_PATH": "w2v"}}
     cfg = CfgNode({"OUTPUT_DIR": "checkpoints", "MODEL": model, "DATASETS": {"NAME": "SUN"}, "TEST": {"GAMMA": 1.5}})
+    cfg.DTYPE = "float32"
     parser = argparse.ArgumentParser()
     parser.add_argument("--config-file", default=None)
     parser.add_argument("--local_rank", type=int, default=0)

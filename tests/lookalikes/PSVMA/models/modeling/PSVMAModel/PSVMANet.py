@@ -17,11 +17,16 @@ class AnyAttention(nn.Module):
         return x
 
 
+class Block(nn.Linear):
+    def forward(self, x):
+        return super().forward(x)
+
+
 class PSVMANet(nn.Module):
     def __init__(self, basenet, c, attritube_num, cls_num, ucls_num, group_num, w2v, scale=20.0, device=None):
         super().__init__()
         self.cls_num, self.ucls_num, self.scls_num = cls_num, ucls_num, cls_num - ucls_num
-        self.body = nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(12, 32), AnyAttention())
+        self.body = nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten(), Block(12, 32), AnyAttention())
         self.out = nn.Linear(32, attritube_num)
 
     def compute_score(self, gs_feat, seen_att, att_all):
