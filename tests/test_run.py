@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from types import ModuleType, SimpleNamespace
 
 import pytest
@@ -15,6 +16,8 @@ import torch
 from helpers import LOOKALIKES, example_plugins, gated, printed, report_in, top5, us, ush
 
 import pc_plugins
+from pc_plugins.plugins import registry
+from pc_plugins.plugins.zla import NO_UNSEEN_LABEL
 
 CE, TF = LOOKALIKES / "CE-GZSL/CE_GZSL.py", LOOKALIKES / "tfvaegan/scripts/run_cub_tfvaegan.py"
 TRANSZERO, PSVMA = LOOKALIKES / "TransZero/train_cub.py", LOOKALIKES / "PSVMA"
@@ -157,6 +160,20 @@ def test_transzero_with_a_correction_and_zla(cli, image_folder):
     first, adjusted = (text.split()[:2] for text in (plain, run("zla", "--zla", "50")))
     assert first[0] != adjusted[0], "the offset must reach the classification loss"
     assert first[1] == adjusted[1], "and no other loss"
+
+
+@pytest.mark.parametrize("declares_labels", [True, False])
+def test_the_report_says_when_no_unseen_label_reached_zla(tmp_path, xlsa, image_folder, declares_labels):
+    def notes(name, script, data, zla):
+        adapter = registry.named_adapter(name)
+        if not declares_labels:
+            adapter = replace(adapter, loss_labels=None)
+        options = {"adapter": adapter, "zla": zla, "settings": {"data": data}, "methods": "none"}
+        return pc_plugins.run(script, out=tmp_path / f"{name}-{zla}", **options).report.notes
+
+    assert NO_UNSEEN_LABEL in notes("transzero", TRANSZERO, image_folder, 30)
+    assert NO_UNSEEN_LABEL not in notes("transzero", TRANSZERO, image_folder, None)
+    assert NO_UNSEEN_LABEL not in notes("ce-gzsl", CE, xlsa, 30)
 
 
 def test_zla_on_a_balanced_loader_that_would_change_nothing_is_refused(refused, image_folder):

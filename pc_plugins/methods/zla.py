@@ -18,12 +18,13 @@ class ZLA:
 
     Attributes:
         train_counts: How often the loss sees each class, with 0 for unseen classes. By default the adapter's.
-        sigma: p0(seen) / p0(unseen). A larger σ raises U and lowers S.
+        sigma: p0(seen) / p0(unseen). A larger σ raises U and lowers S. The paper's values are for a loss that sees
+            generated samples of the unseen classes. Without any, take 1e6: a small σ suppresses those classes.
         seen: The seen classes, as a mask or as ids. Needed where the counts include generated samples.
 
     Example:
-        >>> with patch(model, ZLA(train_counts, sigma=30)):
-        ...     train(model)
+        >>> with patch(model, ZLA(train_counts, sigma=30, seen=seen)):
+        ...     train(model, real_and_generated_samples)
     """
 
     train_counts: Array | None = None
@@ -57,11 +58,11 @@ class ZLALoss(nn.Module):
 
     Args:
         train_counts: How often the loss sees each class, with 0 for unseen classes.
-        sigma: p0(seen) / p0(unseen).
+        sigma: p0(seen) / p0(unseen). Without generated samples of the unseen classes, take 1e6: see `ZLA`.
         seen: The seen classes, as a mask or as ids. Needed where the counts include generated samples.
 
     Example:
-        >>> loss = ZLALoss(train_counts, sigma=30)(model(features), labels)
+        >>> loss = ZLALoss(train_counts, sigma=30, seen=seen)(model(real_and_generated_features), labels)
     """
 
     offset: Tensor

@@ -42,6 +42,11 @@ class Lineup:
         entries = [entry for plugin in self.given for entry in registry.offered_by(plugin)]
         return {entry.name: entry.value for entry in entries if entry.kind == kind}
 
+    def notes(self) -> list[str]:
+        """What the report should say about ZLA."""
+        sources = [plugin.source for plugin in self.given]
+        return [note for source in sources if isinstance(source, ZLAPlugin) for note in source.notes()]
+
     def class_names(self) -> Sequence[str] | None:
         """Those that a correction knows."""
         return next((correction.class_names for correction in self.corrections if correction.class_names), None)

@@ -116,6 +116,7 @@ class WatchedScript:
         in_training = [plugin.name for plugin in self.lineup.plugins if TRAIN in plugin.changed]
         if in_training:
             report.notes.append(f"Training logits were changed by {', then '.join(in_training)}.")
+        report.notes += self.lineup.notes()
         if self.adapter.accuracy is None:
             report.notes.append("These figures were not checked against the script's own: the adapter has no accuracy.")
         report.notes += self.sample_sets.notes()
