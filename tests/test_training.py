@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import report_in, save_v73, write_xlsa, xlsa_arrays
+from helpers import checkout, report_in, save_v73, write_xlsa, xlsa_arrays
 
 import pc_plugins
 from pc_plugins import Recipe
@@ -11,6 +11,7 @@ from pc_plugins.files.xlsa import load_xlsa
 from pc_plugins.training import generators, networks
 from pc_plugins.training.centres import regressed_centres
 from pc_plugins.training.fitting import fit_classifiers
+from pc_plugins.training.scaling import scaled_attributes
 
 QUICK = "--hidden", "32", "--generator-epochs", "4", "--epochs", "4", "--methods", "none,cs"
 
@@ -124,6 +125,28 @@ def test_an_interrupted_generator_resumes_to_the_same_result(xlsa, tmp_path, mon
 )
 def test_bad_options(refused, xlsa, options, message):
     assert message in refused("train", xlsa, "--out", "out", *options)
+
+
+def test_the_paper_preset_has_the_authors_networks_and_inputs():
+    """On sentence embeddings, which are wider than our limit on the noise, and far from unit length."""
+    recipe = Recipe.preset("paper")
+    features, labels, attributes = torch.rand(6, 2048), torch.arange(3).repeat(2), torch.rand(3, 1024)
+    ours = networks.WGAN(features, labels, scaled_attributes(attributes, recipe.centred), recipe)
+    with pc_plugins.upstream(checkout("IJCAI-2022-ZLA"), adapter=pc_plugins.Adapter("zla", head=())):
+        import model
+
+        generator, critic = model.netG([4096, 2048], 1024, 1024), model.netD([4096], 2048, 1024)
+    for theirs, own in (generator, ours.decoder), (critic, ours.partner):
+        theirs.load_state_dict(dict(zip(theirs.state_dict(), own.state_dict().values(), strict=True)))
+    noise = torch.randn(6, 1024)
+    assert ours(labels, noise).allclose(generator(noise, attributes[labels]), atol=1e-5)
+
+
+def test_the_paper_preset_neither_scales_attributes_nor_limits_the_noise():
+    features, labels, attributes = torch.rand(6, 8), torch.arange(3).repeat(2), torch.rand(3, 400)
+    paper, default = Recipe.preset("paper", hidden=4), Recipe(hidden=4)
+    assert scaled_attributes(attributes, paper.centred).equal(attributes)
+    assert [networks.WGAN(features, labels, attributes, one).noise_width for one in (paper, default)] == [400, 312]
 
 
 def test_a_recipe_shows_only_what_differs_from_the_defaults():

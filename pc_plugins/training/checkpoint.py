@@ -16,7 +16,7 @@ from pc_plugins.files.tensors import read_tensors, write_tensors
 from pc_plugins.machine import progress
 from pc_plugins.training.recipe import Recipe
 
-SETTINGS = ("generator", "seed", "centred", "hidden", "generator_rate", "generator_batch")
+SETTINGS = ("generator", "seed", "centred", "hidden", "most_noise", "generator_rate", "generator_batch")
 
 
 def _data_digest(task: Task) -> str:
@@ -73,6 +73,7 @@ class Checkpoint:
             return 0
         with reading(self.path) as path:
             tensors, record = read_tensors(path, "generator")
+            record = {"most_noise": Recipe.most_noise} | record  # version 0.1 had no such setting
             differing = [key for key, value in self.made_with.items() if record[key] != value]
             if record["epochs"] > self.recipe.generator_epochs:
                 differing.append("generator_epochs")

@@ -10,7 +10,6 @@ from pc_plugins.training.recipe import Recipe
 
 CRITIC_STEPS = 5
 GRADIENT_PENALTY = 10
-MOST_NOISE = 312
 
 
 def _mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
@@ -50,7 +49,7 @@ class Conditional(nn.Module, ABC):
         self.features = features
         self.labels = labels
         self.batch_size = recipe.generator_batch
-        self.noise_width = min(attribute_width, MOST_NOISE)
+        self.noise_width = min(attribute_width, recipe.most_noise or attribute_width)
 
         centres = regressed_centres(features, labels, attributes) if recipe.centred else None
         self.register_buffer("attributes", attributes)

@@ -7,15 +7,16 @@ from pc_plugins.errors import InputError, lookup
 from pc_plugins.methods.zla import ZLA
 
 _CHOICES = {"generator": ("centers", "wgan", "vae"), "classifier": ("zlap", "softmax")}
-_COUNTS = ("generated", "hidden", "generator_epochs", "generator_batch", "epochs", "batch")
+_COUNTS = ("generated", "hidden", "most_noise", "generator_epochs", "generator_batch", "epochs", "batch")
 
-PRESETS: dict[str, dict[str, str | float]] = {
+PRESETS: dict[str, dict[str, str | float | None]] = {
     "default": {},
     "paper": {
         "generator": "wgan",
         "generated": 10,
         "centred": False,
         "hidden": 4096,
+        "most_noise": None,
         "generator_epochs": 2000,
         "generator_rate": 1e-4,
         "generator_batch": 512,
@@ -39,7 +40,7 @@ class Recipe:
         generated: Samples per unseen class: by default 10 copies of a centre, or 100 draws from `wgan` or `vae`.
         seed: Decides every random draw.
         centred: Centre features and attributes, and let `wgan` and `vae` start from regressed centres. Otherwise
-            the features are min-max scaled.
+            the features are min-max scaled, and the attributes stay as they are.
         common: The size of a direction that all centred features share, which a prototype can use as a bias. Without
             it, σ can raise a prototype's scores only by bending it towards the quirks of its few generated samples.
         hidden: The width of the hidden layers of `wgan` and `vae`.
@@ -51,6 +52,7 @@ class Recipe:
         beta1: The decay of the first moment in its Adam optimiser.
         weight_decay: Its weight decay.
         batch: Its largest batch size. A small data set gets smaller batches.
+        most_noise: The noise of `wgan` and `vae` is as wide as the attributes, but at most this. None sets no limit.
 
     Raises:
         InputError: A name is unknown, a count is below 1, or σ is not positive or is given without ZLA.
@@ -79,6 +81,8 @@ class Recipe:
     beta1: float = 0.9
     weight_decay: float = 0.0
     batch: int = 512
+
+    most_noise: int | None = 312
 
     def __post_init__(self) -> None:
         for name, known in _CHOICES.items():
@@ -110,7 +114,8 @@ class Recipe:
         """Start from a named set of settings.
 
         Args:
-            name: `default`, or `paper` for the settings of the ZLA authors' code.
+            name: `default`, or `paper` for the settings of the ZLA authors' code. Unlike that code, `train` still
+                chooses σ on validation and keeps the last epoch. docs/training.md lists every difference.
             **changes: Attributes to set otherwise. Those that are None are ignored.
 
         Returns:

@@ -33,10 +33,10 @@ class Scaler(NamedTuple):
 
 
 def scaled_attributes(attributes: Tensor, centred: bool) -> Tensor:
-    """Scale each class's attributes to about unit length, as xlsa17's are."""
-    unit = torch.nn.functional.normalize(attributes, dim=1)
+    """Centre the classes' attributes and scale them to about unit length. The ZLA authors take them as they are."""
     if not centred:
-        return unit
+        return attributes
+    unit = torch.nn.functional.normalize(attributes, dim=1)
     scaler = Scaler.of(unit, centred=True)
     return scaler(unit) / attributes.shape[1] ** 0.5
 
