@@ -129,13 +129,19 @@ class _Inputs:
         folder = load_xlsa(path, "att")
         classes, attributes = folder.attributes.shape
         published = PUBLISHED.get((classes, attributes))
-        if self.uses_default_file and published != tuned_for and "TEST.GAMMA" not in self.config:
+        gamma_is_for_other_data = published != tuned_for and "TEST.GAMMA" not in self.config
+        if self.uses_default_file and gamma_is_for_other_data:
             raise InputError(
                 f"the script's default config is tuned for {tuned_for}, and {path} is other data: give the script "
                 "--config-file config/<NAME>.yaml, or choose γ with --set TEST.GAMMA=VALUE"
             )
         name = published or cfg.DATASETS.NAME
         self.launch.notes.append(f"Data: {path}, with γ = {cfg.TEST.GAMMA:g} as shipped.")
+        if gamma_is_for_other_data:
+            self.launch.notes.append(
+                f"That γ is from a config for {tuned_for}, and this is other data. The row (as shipped) and the "
+                "script's own figures may therefore understate PSVMA: compare with cs."
+            )
         self.launch.classes(seen=folder.seen, names=folder.class_names)
         loadmat = build.io.loadmat
         files = {"res101.mat": folder.features_file, "att_splits.mat": folder.splits_file}

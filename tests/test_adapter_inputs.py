@@ -437,7 +437,9 @@ def test_psvmas_default_config_is_refused_on_other_data(ran, refused, psvma, rea
     assert "tuned for SUN" in refused(*psvma(script, **no_gamma))
     assert "is a number" in refused(*psvma(script, **{"TEST.GAMMA": "high"}))
     assert ran(*psvma(script, "--config-file=config/awa2.yaml", **no_gamma))[0]["config"]["TEST.GAMMA"] == 3.5
+    assert "may therefore understate PSVMA" in " ".join(report_in("out")["notes"])
     assert ran(*psvma(script, **{"TEST.GAMMA": "5e-5"}))[0]["config"]["TEST.GAMMA"] == 5e-5
+    assert "understate" not in " ".join(report_in("out")["notes"])
 
 
 @both
