@@ -14,7 +14,6 @@ from pc_plugins.training.fitting import fit_classifiers
 from pc_plugins.training.generators import recentred, with_generated
 from pc_plugins.training.scaling import Scaler
 from pc_plugins.training.sigma import carried_over, validate
-from pc_plugins.training.train import FOREIGN_COMMON
 
 SIGMA = 30  # the paper's for CUB
 
@@ -74,7 +73,7 @@ def main():
     torch.manual_seed(0)
     real = load_xlsa(data() / "xlsa17/CUB").task()
     task = with_generated(real, pc_plugins.Recipe.preset("paper", hidden=1024, generator_epochs=20))
-    recipe = pc_plugins.Recipe(common=FOREIGN_COMMON)
+    recipe = pc_plugins.Recipe.preset("upstream")
     sigma = our_sigma(real, task, recipe)
     timed(f"theirs, σ = {SIGMA}, best epoch on test", lambda: theirs(task, real.seen))
     timed(f"ours, σ = {sigma:g} from validation, last epoch", lambda: ours(task, real.seen, sigma, recipe))

@@ -139,6 +139,8 @@ def test_a_larger_sigma_raises_u_and_lowers_s_and_leaves_the_zsl_classifier_alon
 def test_zlap_is_reported_beside_the_repos_classifier_and_can_be_trained_again(cli, ce):
     assert "(ZLAP + pc)" in cli("run", "--zlap", *ce[1:]).out
     assert report_in("out")["asides"]["ZLAP"]["H"] == report_in("out/zlap")["methods"]["none"]["H"] > 30
+    assert cli("train", "out/features.safetensors", "--preset", "upstream", "--out", "same").status == 0
+    assert pc_plugins.load_scores("same/scores.npz").logits.equal(pc_plugins.load_scores("out/zlap/scores.npz").logits)
     assert cli("train", "out/features.safetensors", "--sigma", "3", "--out", "again").status == 0
 
 

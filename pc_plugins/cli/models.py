@@ -119,7 +119,7 @@ def train(
         float | None, Option(metavar="X", help="[default: chosen on a split of the training classes]")
     ] = None,
     zla: Annotated[bool, Option(help="Train with the ZLA offset.")] = True,
-    preset: Annotated[str, Option(metavar="default|paper", help="The settings to start from.")] = "default",
+    preset: Annotated[str, Option(metavar="default|upstream|paper", help="The settings to start from.")] = "default",
     generated: Annotated[int | None, Option(help="Generated samples per unseen class.")] = None,
     epochs: Annotated[int | None, Option(help="Of the classifier.")] = None,
     generator_epochs: Annotated[int | None, Option(help="Of wgan or vae.")] = None,

@@ -119,7 +119,7 @@ def run(
         if not is_first_rank():
             return Run(status, None, folder.path)
         if zlap and not status:
-            _add_zlap(report, folder, Recipe(sigma=zla, seed=seed), request)
+            _add_zlap(report, folder, Recipe.preset("upstream", sigma=zla, seed=seed), request)
         return Run(status, report, folder.path)
 
 

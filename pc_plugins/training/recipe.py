@@ -11,6 +11,8 @@ _COUNTS = ("generated", "hidden", "most_noise", "generator_epochs", "generator_b
 
 PRESETS: dict[str, dict[str, str | float | None]] = {
     "default": {},
+    # For another program's generated samples. benchmarks/zlap_constants.py chooses these on validation.
+    "upstream": {"common": 0.5, "rate": 5e-4},
     "paper": {
         "generator": "wgan",
         "generated": 10,
@@ -114,8 +116,9 @@ class Recipe:
         """Start from a named set of settings.
 
         Args:
-            name: `default`, or `paper` for the settings of the ZLA authors' code. Unlike that code, `train` still
-                chooses σ on validation and keeps the last epoch. docs/training.md lists every difference.
+            name: `default`; `upstream`, which `run --zlap` uses on another program's generated samples; or `paper`
+                for the settings of the ZLA authors' code. Unlike that code, `train` still chooses σ on validation
+                and keeps the last epoch. docs/training.md lists every difference.
             **changes: Attributes to set otherwise. Those that are None are ignored.
 
         Returns:

@@ -28,9 +28,6 @@ from pc_plugins.training.generators import recentred, with_generated
 from pc_plugins.training.recipe import Recipe
 from pc_plugins.training.sigma import Choice, carried_over, validate
 
-FOREIGN_COMMON = 1.0
-"""Another program's generated samples may look far less real than ours, so their prototypes lean more on a bias."""
-
 
 class _Prepared(NamedTuple):
     """Everything that the final classifier is trained from."""
@@ -150,12 +147,12 @@ def _from_kept_features(
     """Read the real and generated samples of an earlier run, and choose a σ for them."""
     if path.resolve().parent == out.resolve():
         raise InputError(f"{out} holds the run that made these features: choose another --out")
-    task, seen, origin = _read_kept_features(path, device)
+    task, seen, origin = read_kept_features(path, device)
     real = task.with_training_samples(seen[task.labels])
     task = recentred(task, seen, recipe)
 
     # The generator that made them has seen every training class, so in validation `centers` stands in for it.
-    recipe = replace(recipe, generator="centers", generated=None, common=max(recipe.common, FOREIGN_COMMON))
+    recipe = replace(recipe, generator="centers", generated=None)
     choice = _validation(real, out, recipe, save_val, overwrite)
     sigma = recipe.sigma
     if choice and recipe.chooses_sigma:
@@ -163,7 +160,7 @@ def _from_kept_features(
     return _Prepared("kept features", task, seen, real.counts, recipe, sigma, choice, origin)
 
 
-def _read_kept_features(path: Path, device: str) -> tuple[Task, Tensor, Origin]:
+def read_kept_features(path: Path, device: str) -> tuple[Task, Tensor, Origin]:
     """The task with its generated samples, the mask of its seen classes, and where they come from."""
     with reading(path):
         tensors, record = read_tensors(path, "features")
