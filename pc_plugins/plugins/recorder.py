@@ -81,7 +81,7 @@ class Recorder:
 
         self.asides = {}
         if context.adapter.bias or context.adapter.later_bias:
-            note = "with the repo's own calibration left in, as its authors tuned it."
+            note = "with the repo's own calibration left in, as this run had it."
             self.asides["as shipped"] = Aside(*accuracy.accuracies(context.shipped), note)
         if context.changed_by:
             self.asides["applied"] = Aside(*found, self._applied_note(scores, context))

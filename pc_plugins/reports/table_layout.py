@@ -109,7 +109,7 @@ def _caption(entries: list[Entry], protocols: list[str]) -> str:
         remark = "" if name in ("inductive", "holdout") else " (transductive)"
         sentences.append(f"Protocol {name}{remark}: {PROTOCOLS[name]}.")
     if any(entry.method == SHIPPED for entry in entries):
-        sentences.append("As shipped is with the calibration that the model's authors tuned.")
+        sentences.append("As shipped is with the repo's own calibration.")
     return " ".join(sentences)
 
 

@@ -113,7 +113,7 @@ class WatchedScript:
             report.notes.append(f"{self.path.evaluations.unusable} The last usable one is compared.")
         if self.status:
             report.notes.append(f"The script ended early, with status {self.status}.")
-        in_training = [plugin.name for plugin in self.lineup.plugins if TRAIN in plugin.changed]
+        in_training = self._changed_training()
         if in_training:
             report.notes.append(f"Training logits were changed by {', then '.join(in_training)}.")
         report.notes += self.lineup.notes()
@@ -125,6 +125,9 @@ class WatchedScript:
         report.notes += self.launch.notes
         if report.run["shims"]:
             report.notes.append(f"Shims: {', '.join(report.run['shims'])}.")
+
+    def _changed_training(self) -> list[str]:
+        return [plugin.name for plugin in self.lineup.plugins if TRAIN in plugin.changed]
 
     def _score_training_samples(self) -> None:
         """After the script, so that nothing of its own changes. A failure here must not cost the run its report."""
@@ -161,8 +164,7 @@ class WatchedScript:
             name = f"scores.rank{world()[0]}.npz" if is_shared else "scores.npz"
             self.writer = SnapshotWriter(self.folder.write, name)
         zla = self.lineup.zla
-        in_training = [plugin.name for plugin in self.lineup.plugins if TRAIN in plugin.changed]
-        snapshot.scores.origin = script_origin(self.launch.record, zla.sigma if zla else None, in_training)
+        snapshot.scores.origin = script_origin(self.launch.record, zla.sigma if zla else None, self._changed_training())
         self.writer.keep(snapshot)
 
     def _exit_at_once(self, original: Callable[[int], None], status: int) -> None:
