@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from helpers import save_xlsx
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from test_score_files import CLEAN, NAMES, SAVE, SEEN, P, Y, Z, assert_clean
 
@@ -156,6 +156,7 @@ NAME = st.from_regex(r"[A-Za-zéü]{3,6}(, |_| |;|\")[a-z]{2,5}", fullmatch=True
 
 @pytest.mark.parametrize("form", [*SAVE, "ours.npz", "x.xlsx", ",", ";", "\t"])
 @settings(max_examples=20)
+@example(names=["AAA;aa", "AAA, aa", "AAA, bo"], samples=11, seed=5, encoding="utf-8")
 @given(
     names=st.lists(NAME, min_size=3, max_size=7, unique_by=str.lower),
     samples=st.integers(8, 40),

@@ -4,7 +4,7 @@ import csv
 import math
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -109,12 +109,18 @@ def _separator(lines: list[str]) -> str:
     filled = (_QUOTED.sub("q", line).strip(" \r") for line in lines if line.strip() and not line.startswith("# "))
     first_lines = list(islice(filled, 200))
 
-    def most_have(part: str) -> bool:
-        return sum(part in line for line in first_lines) > len(first_lines) / 2
+    def holds_for_most(test: Callable[[str], bool]) -> bool:
+        return sum(map(test, first_lines)) > len(first_lines) / 2
 
-    for separator in "\t;,|":
-        if most_have(separator):
-            return separator
+    def most_have(part: str) -> bool:
+        return holds_for_most(lambda line: part in line)
+
+    def gives_numbers(part: str) -> bool:
+        return holds_for_most(lambda line: any(is_number(cell.strip()) for cell in line.split(part, 20)))
+
+    found = list(filter(most_have, "\t;,|"))
+    if found:  # all but one stand inside cells, as decimal commas or in names
+        return next(filter(gives_numbers, found), found[0])
     return SPACES if most_have(SPACES) else ","
 
 
