@@ -47,9 +47,7 @@ def anchor(
     constants = KNOWN_MIX if is_known else UNKNOWN_MIX
     if not features:
         train = train.without_features()
-    embedding = _embedding([train, scores], constants.whitening)
-    prior = _Prior(train, embedding)
-    places = embedding(scores)
+    embedding, prior, places = _prepared(scores, train, constants.whitening)
     base = prior.logits(scores, places)
     if not is_known:  # scaling to a known mix finds the offset by itself
         base = base.plus(-prior.gamma() * scores.seen)
@@ -77,6 +75,20 @@ def inductive_anchor(
     return calibrated(
         result.correction(embedding, {"gamma": gamma}), result.logits, train, result.logits.scale / INDUCTIVE_SPREAD
     )
+
+
+def _prepared(scores: Scores, train: Scores, whitening: float) -> tuple[Embedding, "_Prior", Tensor]:
+    """The embedding, the prior and the samples' places. Parts of one set share the work."""
+    whole, positions = scores.part_of or (scores, slice(None))
+
+    def make() -> tuple[Embedding, _Prior, Tensor]:
+        embedding = _embedding([train, whole], whitening)
+        return embedding, _Prior(train, embedding), embedding(whole)
+
+    training_set = train.derived("identity", object)  # its copies share that
+    reads_features = train.features is not None and whole.features is not None
+    embedding, prior, places = whole.derived(("anchor", training_set, reads_features, whitening), make)
+    return embedding, prior, places[positions]
 
 
 def _spare(train: Scores) -> int:
