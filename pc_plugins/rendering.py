@@ -13,14 +13,14 @@ def render(reports: Report | Sequence[Report], format: str = "text") -> str:
     """Turn one report, or one table of several, into text.
 
     Args:
-        reports: Several must have been made under the same protocol.
+        reports: Several must have been made under the same protocol, or under `crossfit` and `crosstransfer`.
         format: `text`, `json`, `markdown`, `junit`, `latex`, `html` or a plugin's.
 
     Returns:
         The text, which ends with a line break in the built-in formats.
 
     Raises:
-        InputError: If the protocols differ, or there is no such format.
+        InputError: If the protocols cannot share a table, or there is no such format.
 
     Example:
         >>> print(render([compare("cub.npz"), compare("sun.npz")], "markdown"))
@@ -42,7 +42,7 @@ def save_report(
     """Write what `render` gives to a file.
 
     Args:
-        reports: One report, or several that were made under the same protocol.
+        reports: One report, or several that were made under the same protocol, or under `crossfit` and `crosstransfer`.
         path: The file to write.
         format: As for `render`. Only JSON can be read back, with `load_reports`.
         overwrite: Whether to replace a file that exists.

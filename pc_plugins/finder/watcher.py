@@ -88,7 +88,7 @@ def _whole_numbers(value: object) -> Tensor | None:
 class Watcher(TorchFunctionMode):
     """Follows Python's calls with a profile function, and torch's operations as a mode.
 
-    A round is what happens between two training steps. `on_round` is called at the step that ends one with passes.
+    A round is what happens between two training steps. `on_step` is told whether a step ends one with passes.
     """
 
     def __init__(self) -> None:
@@ -190,7 +190,8 @@ class Watcher(TorchFunctionMode):
             elif type(entry) is tuple:
                 place, batch = entry
                 batches.setdefault(place, []).append(batch)
-                before.setdefault(place, steps[-MOST_STEPS:])
+                if place not in before:
+                    before[place] = steps[-MOST_STEPS:]
         around = Surroundings.of(call.arguments, "evaluator", depth=3)
         heads = {place.target: self._log.arguments[place.target] for place in batches}
         drawn = [entry for entry in entries if isinstance(entry, _Drawn)]

@@ -86,8 +86,9 @@ def _checks(report: Report, runs: list[Report], max_drop: float | None) -> list[
     source = some(dict.fromkeys(map(_called, runs)), 3)
     checks = []
     is_blind = max_drop is None
+    ids = run_ids(runs)
     for name, result in report.methods.items():
-        by_run = {id_: run.methods[name] for id_, run in zip(run_ids(runs), runs, strict=True) if name in run.methods}
+        by_run = {id_: run.methods[name] for id_, run in zip(ids, runs, strict=True) if name in run.methods}
         earlier = list(by_run.values())
         if not earlier:
             continue

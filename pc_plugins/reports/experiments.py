@@ -100,7 +100,7 @@ def gather(reports: Sequence[Report]) -> dict[tuple[Block, str], Experiment]:
     """The experiments, by their block of rows and their data set. Of one run's reports, the lowest seed counts."""
     experiments: dict[tuple[Block, str], Experiment] = {}
     ids = run_ids(reports)
-    named = zip(reports, ids, _models(reports), _datasets(reports), strict=True)
+    named = zip(reports, ids, _models(reports, ids), _datasets(reports), strict=True)
     for report, run_id, model, dataset in sorted(named, key=lambda one: (ids.index(one[1]), one[0].seed)):
         if report.ended_early:
             raise InputError(f"the script of {model} on {dataset} ended early, so it is no whole run: leave it out")
@@ -135,10 +135,10 @@ def _first_spellings(names: Iterable[str | None]) -> dict[str, str]:
     return spellings
 
 
-def _models(reports: Sequence[Report]) -> list[str]:
+def _models(reports: Sequence[Report], ids: Sequence[str]) -> list[str]:
     """Score files that name no model may come from any, so each has rows of its own."""
     spellings = _first_spellings(report.model for report in reports)
-    keys = list(zip((report.name for report in reports), run_ids(reports), strict=True))
+    keys = list(zip((report.name for report in reports), ids, strict=True))
     files = list(dict.fromkeys(key for key, report in zip(keys, reports, strict=True) if not report.model))
     uses = Counter([*(name.casefold() for name, _ in files), *spellings])
     own = {(name, sha): name if uses[name.casefold()] == 1 else f"{name} {sha[:6]}" for name, sha in files}
